@@ -1,0 +1,23 @@
+#include "augment/pass.h"
+#include "cuda_check.h"
+
+namespace td {
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 2)
+    augment(const __grid_constant__ TdPass pass, const TdItem* __restrict__ items, int count) {
+  run_thread<T>(pass, items, count, blockIdx.x, threadIdx.x);
+}
+
+}  // namespace td
+
+int td_augment(const TdPass* pass, const TdItem* items, int64_t count, int64_t blocks,
+               int64_t device, void* stream) {
+  return td::guarded([&] {
+    td::check(cudaSetDevice(static_cast<int>(device)), "selecting the GPU");
+    const auto kernel = pass->fixed_point ? td::augment<int> : td::augment<float>;
+    kernel<<<static_cast<unsigned>(blocks), td::kThreads, 0, static_cast<cudaStream_t>(stream)>>>(
+        *pass, items, static_cast<int>(count));
+    td::check(cudaGetLastError(), "launching the augmentation kernel");
+  });
+}

@@ -1,0 +1,129 @@
+// All that one thread of the augmentation kernel does.
+//
+// A thread owns one position on the filtered axis and kLines positions on the other, so it
+// computes each weight once for kLines pixels. Weights need no table, and hence no limit on the
+// number of taps, no shared memory and no launch of their own.
+#pragma once
+
+#include <type_traits>
+
+#include "augment/source.h"
+#include "augment/taps.h"
+
+namespace td {
+
+constexpr int kLanes = 32, kWarps = 8, kLines = 8;
+constexpr int kThreads = kLanes * kWarps;
+
+// Lanes always run along x, so that loads and stores are neighbours in memory.
+TD_INLINE int tile_width(const TdItem& item) { return item.vertical ? kLanes * kLines : kLanes; }
+TD_INLINE int tile_height(const TdItem& item) { return item.vertical ? kWarps : kWarps * kLines; }
+
+TD_INLINE int tiles_across(const TdItem& item) {
+  return (static_cast<int>(item.width) - 1) / tile_width(item) + 1;
+}
+
+// Filters the lines first_line, first_line + line_step, ... at one position. T is int for
+// fixed-point arithmetic.
+template <class T, int Format>
+TD_INLINE void filter_lines(const TdPass& pass, const TdItem& item, int position, int first_line,
+                            int line_step, int lines, Pixel<float> (&result)[kLines]) {
+  constexpr bool fixed = std::is_same<T, int>::value;
+  const int border = static_cast<int>(pass.border), in_size = static_cast<int>(item.in_size);
+  const int filter_at = static_cast<int>(pass.filter_at);
+  const TdSource source = item.source;
+  const TdAxis along = item.vertical ? item.y : item.x, across = item.vertical ? item.x : item.y;
+  const bool along_rows = (item.vertical != 0) == (source.transposed != 0);
+
+  Pixel<float> fill[1];
+  TD_UNROLL for (int c = 0; c < 3; ++c) fill[0].c[c] = static_cast<float>(pass.fill[c]);
+  if constexpr (!fixed) run(pass, static_cast<int>(pass.fill_at), filter_at, fill);
+
+  int line[kLines];
+  Pixel<T> sum[kLines];
+  TD_UNROLL for (int k = 0; k < kLines; ++k) {
+    // Lines past the end repeat the last one, and are not stored.
+    line[k] = locate(across, border, clamp(first_line + k * line_step, 0, lines - 1));
+    TD_UNROLL for (int c = 0; c < 3; ++c) sum[k].c[c] = fixed ? 1 << (Taps::kFractionBits - 1) : 0;
+  }
+
+  const Taps taps(static_cast<int>(pass.filter), in_size, static_cast<int>(item.out_size),
+                  static_cast<int>(item.first + item.step * position));
+  for (int tap = taps.begin; tap < taps.end; ++tap) {
+    const int at = locate(along, border, clamp(tap, 0, in_size - 1));
+    const T weight = static_cast<T>(fixed ? taps.fixed_weight(tap) : taps.weight(tap));
+    Pixel<T> pixels[kLines];
+    TD_UNROLL for (int k = 0; k < kLines; ++k) {
+      // Padding loads a real pixel and drops it, which keeps branches out from between the loads.
+      const int a = at < 0 ? 0 : at, b = line[k] < 0 ? 0 : line[k];
+      pixels[k] = fetch<T, Format>(source, along_rows ? a : b, along_rows ? b : a);
+    }
+    if constexpr (!fixed) run(pass, 0, filter_at, pixels);
+    TD_UNROLL for (int k = 0; k < kLines; ++k) {
+      const bool padding = (at | line[k]) < 0;
+      TD_UNROLL for (int c = 0; c < 3; ++c)
+        sum[k].c[c] += weight * (padding ? static_cast<T>(fill[0].c[c]) : pixels[k].c[c]);
+    }
+  }
+
+  TD_UNROLL for (int k = 0; k < kLines; ++k) {
+    TD_UNROLL for (int c = 0; c < 3; ++c) {
+      if constexpr (fixed) {
+        // Pillow rounds to uint8 after each of its two passes.
+        result[k].c[c] = static_cast<float>(clamp(sum[k].c[c] >> Taps::kFractionBits, 0, 255));
+      } else {
+        result[k].c[c] = sum[k].c[c];
+      }
+    }
+  }
+}
+
+TD_INLINE const TdItem& item_of(const TdItem* items, int count, int block) {
+  int low = 0, high = count - 1;
+  while (low < high) {
+    const int middle = (low + high + 1) / 2;
+    if (items[middle].first_block <= block) {
+      low = middle;
+    } else {
+      high = middle - 1;
+    }
+  }
+  return items[low];
+}
+
+template <class T>
+TD_INLINE void run_thread(const TdPass& pass, const TdItem* items, int count, int block,
+                          int thread) {
+  const TdItem& item = item_of(items, count, block);
+  const bool vertical = item.vertical;
+  const int tile = block - static_cast<int>(item.first_block), tiles = tiles_across(item);
+  const int x = tile % tiles * tile_width(item) + thread % kLanes;
+  const int y = tile / tiles * tile_height(item) + thread / kLanes * (vertical ? 1 : kLines);
+  if (x >= item.width || y >= item.height) return;
+
+  const int position = vertical ? y : x, first_line = vertical ? x : y;
+  const int line_step = vertical ? kLanes : 1;
+  const int lines = static_cast<int>(vertical ? item.width : item.height);
+  Pixel<float> pixels[kLines];
+  if (item.source.format == TD_FROM_YCBCR) {
+    filter_lines<T, TD_FROM_YCBCR>(pass, item, position, first_line, line_step, lines, pixels);
+  } else if (std::is_same<T, int>::value || item.source.format == TD_FROM_BYTES) {
+    filter_lines<T, TD_FROM_BYTES>(pass, item, position, first_line, line_step, lines, pixels);
+  } else {
+    filter_lines<T, TD_FROM_FLOATS>(pass, item, position, first_line, line_step, lines, pixels);
+  }
+  run(pass, static_cast<int>(pass.filter_at), static_cast<int>(pass.length), pixels);
+
+  const int dtype = static_cast<int>(pass.dtype);
+  const int64_t target = item.target, channel_stride = item.channel_stride;
+  const int64_t line_stride = vertical ? kLanes * item.column_stride : item.row_stride;
+  const int64_t corner = y * item.row_stride + x * item.column_stride;
+  TD_UNROLL for (int k = 0; k < kLines; ++k) {
+    TD_UNROLL for (int c = 0; c < 3; ++c) {
+      if (first_line + k * line_step < lines && c < pass.channels)
+        store(dtype, target, corner + k * line_stride + c * channel_stride, pixels[k].c[c]);
+    }
+  }
+}
+
+}  // namespace td

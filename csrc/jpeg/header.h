@@ -1,0 +1,13 @@
+#pragma once
+
+#include "torchdali.h"
+
+namespace td {
+
+// Sets `file`'s layout, size, width, height and has_app1 from the encoded bytes.
+//
+// The hardware engines report success on streams that they decode wrongly, so this names a chroma
+// layout only for an ordinary, well-formed baseline file. Everything else stays TD_OTHER.
+void inspect_jpeg(const uint8_t* data, int64_t size, TdFile& file);
+
+}  // namespace td

@@ -1,0 +1,153 @@
+// The C interface of torchdali's native library.
+//
+// torchdali/native/abi.py reads the enums and structs below, so this is their only definition.
+// It understands `int64_t` and `double` fields, structs and arrays of them. All are 8-byte
+// aligned, so no struct has padding. Addresses travel as int64_t.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TD_API extern "C" __attribute__((visibility("default")))
+
+// Functions that return int give one of these; td_error() has the text, on the same thread.
+enum { TD_OK = 0, TD_FAILED = 1, TD_OUT_OF_MEMORY = 2 };
+TD_API const char* td_error();
+
+// ---------------------------------------------------------------------------------- reading
+
+// What a file is. The first five are plain baseline JPEGs, by chroma layout.
+enum {
+  TD_GREY = 0,
+  TD_444 = 1,
+  TD_422 = 2,
+  TD_440 = 3,
+  TD_420 = 4,
+  TD_OTHER = 5,    // anything else, unreadable files included: Pillow decides
+  TD_NO_ROOM = 6,  // not read, because the buffer is full
+};
+
+enum { TD_MAX_FILE_BYTES = 67108864 };  // larger files are TD_OTHER, and are not read
+
+struct TdFile {
+  int64_t source;       // in: a NUL-terminated path, or the encoded bytes
+  int64_t source_size;  // in: -1 for a path
+  int64_t layout;
+  int64_t data;    // the copy in the buffer
+  int64_t size;    // up to and including the end-of-image marker
+  int64_t width;   // also for TD_OTHER if a JPEG frame header was reached, else 0
+  int64_t height;
+  int64_t has_app1;  // EXIF or XMP, either of which may hold an orientation
+};
+
+// `capacity` is at least TD_MAX_FILE_BYTES, so every call gets at least one file further.
+TD_API void td_read(TdFile* files, int64_t count, uint8_t* buffer, int64_t capacity,
+                    int64_t threads);
+
+// ----------------------------------------------------------------------------------- nvJPEG
+
+struct TdJpeg {
+  int64_t data;
+  int64_t size;
+  int64_t planar;  // 1: Y, Cb and Cr as they are coded; 0: interleaved RGB in plane 0
+  int64_t plane[3];
+  int64_t pitch[3];
+  int64_t decoded;  // out: 0 if nvJPEG refused the file or failed on it
+};
+
+typedef void* (*TdAllocate)(size_t size, int64_t device, void* stream);
+typedef void (*TdRelease)(void* block);
+
+TD_API int td_nvjpeg_open(const char* path);
+TD_API int td_nvjpeg_create_hardware(int64_t device, void** decoder, int64_t* engines);
+TD_API int td_nvjpeg_create_hybrid(int64_t device, int64_t threads, TdAllocate allocate,
+                                   TdRelease release, void** decoder);
+// The planes are written without waiting for `stream`, so no queued work may still use them.
+// Work queued on `stream` afterwards sees the pixels. Any thread may call this.
+TD_API int td_nvjpeg_decode(void* decoder, TdJpeg* images, int64_t count, void* stream);
+
+// ---------------------------------------------------------------------------------- augment
+
+// One pass reads each image through a crop, flip and pad, filters it along one axis, runs a
+// short program on each value and writes it. A resize is two passes.
+
+enum { TD_UINT8 = 0, TD_FLOAT32 = 1, TD_FLOAT16 = 2, TD_BFLOAT16 = 3 };
+enum { TD_FROM_BYTES = 0, TD_FROM_FLOATS = 1, TD_FROM_YCBCR = 2 };
+enum { TD_CONSTANT = 0, TD_EDGE = 1, TD_REFLECT = 2, TD_SYMMETRIC = 3 };
+enum { TD_SUBTRACT = 0, TD_DIVIDE = 1, TD_MULTIPLY = 2, TD_ROUND = 3 };
+enum {
+  TD_COPY = 0,
+  TD_NEAREST_PILLOW = 1,
+  TD_NEAREST = 2,
+  TD_NEAREST_EXACT = 3,
+  TD_BILINEAR = 4,
+  TD_BICUBIC = 5,
+  TD_BILINEAR_ANTIALIAS = 6,
+  TD_BICUBIC_ANTIALIAS = 7,
+};
+enum { TD_MAX_INSTRUCTIONS = 12 };
+
+struct TdSource {
+  int64_t format;
+  int64_t plane[3];
+  int64_t row_stride;  // bytes; of the luma plane for TD_FROM_YCBCR
+  int64_t column_stride;
+  int64_t transposed;
+  int64_t chroma_row_stride;
+  int64_t chroma_width;
+  int64_t chroma_height;
+  int64_t chroma_shift_x;  // 1 where chroma has half the resolution
+  int64_t chroma_shift_y;
+};
+
+// Position p reads source position base + q, for q = offset + step * p. A q outside
+// [0, extent) is padding.
+struct TdAxis {
+  int64_t offset;
+  int64_t step;
+  int64_t extent;
+  int64_t base;
+};
+
+struct TdItem {
+  TdSource source;
+  TdAxis x;
+  TdAxis y;
+  int64_t vertical;  // the axis that is filtered
+  int64_t in_size;   // its length before and after the resize
+  int64_t out_size;
+  int64_t first;  // output position i is resized position first + step * i
+  int64_t step;
+  int64_t width;  // of what is written
+  int64_t height;
+  int64_t target;
+  int64_t channel_stride;  // elements
+  int64_t row_stride;
+  int64_t column_stride;
+  int64_t first_block;  // set by td_augment_layout
+};
+
+struct TdInstruction {
+  int64_t code;
+  int64_t dtype;  // the result is rounded to this, as it is after each of torch's ops
+  double operand[3];
+};
+
+struct TdPass {
+  int64_t filter;
+  int64_t fixed_point;  // Pillow's 22-bit arithmetic on bytes, else float32
+  int64_t border;
+  double fill[3];
+  int64_t fill_at;    // the instruction at which padding joins the program
+  int64_t filter_at;  // instructions before this one run ahead of the filter
+  int64_t length;
+  TdInstruction program[12];
+  int64_t dtype;  // of what is written
+  int64_t channels;
+};
+
+// Deals thread blocks to `items`, which are in host memory, and returns their number.
+TD_API int64_t td_augment_layout(TdItem* items, int64_t count);
+// `items` are in device memory.
+TD_API int td_augment(const TdPass* pass, const TdItem* items, int64_t count, int64_t blocks,
+                      int64_t device, void* stream);

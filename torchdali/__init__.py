@@ -1,0 +1,30 @@
+"""A PyTorch data loader that decodes and augments on the GPU."""
+
+import os as _os
+
+from torchdali import datasets, ops, transforms
+from torchdali.core.errors import BuildError, DecodeError
+from torchdali.loader.data_loader import DataLoader
+from torchdali.loader.deferred import defer
+from torchdali.loader.gpu_collate import GpuCollate
+from torchdali.loader.wrapping import wrap
+from torchdali.media.encoded import EncodedImage
+
+__version__ = "0.1.0"
+__all__ = [
+    "BuildError",
+    "DataLoader",
+    "DecodeError",
+    "EncodedImage",
+    "GpuCollate",
+    "datasets",
+    "defer",
+    "ops",
+    "transforms",
+    "wrap",
+]
+
+# nvJPEG spreads a batch over many streams. With the driver's default of 8 hardware queues some
+# share the model's queue, and wait behind whole training steps. The driver reads this when CUDA
+# starts, so it has to be set here.
+_os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")

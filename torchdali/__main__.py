@@ -1,0 +1,3 @@
+from torchdali.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,75 @@
+"""`torchdali demo`: the training recipe over a folder, beside torch's loader."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+from torchvision.utils import save_image
+
+from torchdali.cli.sample_images import write_folder
+from torchdali.loader.data_loader import DataLoader
+
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def demo(data: Path | None, output: Path, seconds: float) -> None:
+    if data is not None and output.resolve().is_relative_to(data.resolve()):
+        raise OSError(f"{output} would land in the data folder. Pass --output with another path.")
+    with tempfile.TemporaryDirectory() as scratch:
+        _compare(data or write_folder(Path(scratch)), output, seconds)
+
+
+def _compare(root: Path, output: Path, seconds: float) -> None:
+    recipe = [
+        transforms.RandomResizedCrop(224),
+        transforms.RandomHorizontalFlip(),
+        transforms.ToTensor(),
+        transforms.Normalize(_MEAN, _STD),
+    ]
+    dataset = ImageFolder(root, transforms.Compose(recipe))
+    on_gpu = torch.cuda.is_available()
+    settings: dict[str, Any] = {
+        "batch_size": 256 if on_gpu else 32,
+        "sampler": torch.utils.data.RandomSampler(dataset, num_samples=1 << 30),
+        "num_workers": min(16, len(os.sched_getaffinity(0))),
+        "pin_memory": on_gpu,
+    }
+    ours = DataLoader(dataset, **settings)
+    print(ours.explain(), end="\n\n", flush=True)
+    for name, loader in (
+        ("torchdali", ours),
+        ("torch DataLoader", torch.utils.data.DataLoader(dataset, **settings)),
+    ):
+        print(f"{name:<17}{_rate(loader, seconds, on_gpu):>8,.0f} images/s", flush=True)
+    if not on_gpu:
+        print("There is no GPU here, so both ran on the CPU.")
+
+    images = next(iter(ours))[0][:32].cpu()
+    mean, std = (torch.tensor(values)[:, None, None] for values in (_MEAN, _STD))
+    save_image(images * std + mean, output)
+    print(f"\nOne batch is pictured in {output}")
+
+
+def _rate(loader: torch.utils.data.DataLoader[Any], seconds: float, on_gpu: bool) -> float:
+    batches = iter(loader)
+
+    def take_round() -> int:
+        # Workers finish together, so only whole rounds of them give a true rate.
+        taken = (next(batches)[0] for _ in range(loader.num_workers))
+        count = sum(len(images.cuda(non_blocking=True) if on_gpu else images) for images in taken)
+        if on_gpu:
+            torch.cuda.synchronize()
+        return count
+
+    take_round()
+    start, count = time.perf_counter(), take_round()
+    while time.perf_counter() - start < seconds:
+        count += take_round()
+    return count / (time.perf_counter() - start)

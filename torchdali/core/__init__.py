@@ -1,0 +1,1 @@
+"""Private. What every other package shares; it imports none of them."""

@@ -1,0 +1,41 @@
+"""A counter-based generator: every draw is a hash of where it is made, and there is no state."""
+
+from __future__ import annotations
+
+import numpy as np
+import numpy.typing as npt
+
+Keys = npt.NDArray[np.uint64]
+Ints = npt.NDArray[np.int64]
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def derive(keys: Keys, counters: npt.ArrayLike) -> Keys:
+    """The `counters`-th outputs of the SplitMix64 sequences that `keys` seed."""
+    x = keys + (np.atleast_1d(counters).astype(np.uint64) + np.uint64(1)) * _GOLDEN
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def epoch_key(seed: int, rank: int, epoch: int) -> int:
+    key = np.zeros(1, np.uint64)
+    for part in (seed, rank, epoch):
+        key = derive(key, np.uint64(part % 2**64))
+    return int(key[0])
+
+
+def image_keys(epoch: int, positions: npt.ArrayLike, leaf: int) -> Keys:
+    """Keys for the `leaf`-th image of the samples at `positions` of the epoch with that key."""
+    return derive(derive(np.array([epoch], np.uint64), positions), leaf)
+
+
+def uniform(keys: Keys, count: int) -> npt.NDArray[np.float64]:
+    """`count` numbers in [0, 1) for each key."""
+    return (derive(keys[:, None], np.arange(count)) >> np.uint64(11)) * 2.0**-53
+
+
+def below(unit: npt.NDArray[np.float64], limit: Ints | int) -> Ints:
+    """Uniform integers in [0, limit), from numbers in [0, 1)."""
+    return (unit * limit).astype(np.int64)

@@ -1,0 +1,31 @@
+"""The exceptions that users catch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class DecodeError(OSError):
+    """An image that cannot be loaded. `index` is its sample's, where there is one."""
+
+    def __init__(
+        self,
+        path: str,
+        cause: str = "",
+        index: Any = None,
+        remedy: str = 'Replace the file, or pass on_error="skip".',
+    ) -> None:
+        # torch rebuilds a worker's exception from its message alone, which arrives as `path`.
+        where = path if index is None else f"{path} (sample {index})"
+        super().__init__(f"{where}: {cause}.\n{remedy}" if cause else path)
+        self.path = path
+        self.cause = cause
+        self.index = index
+        self.remedy = remedy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self.cause, self.index, self.remedy)
+
+
+class BuildError(RuntimeError):
+    """The native library cannot be built or loaded."""

@@ -1,0 +1,33 @@
+"""What became of a batch's images. Each image is known by its slot, a number within the batch."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from torchdali.core.draws import Ints
+from torchdali.core.errors import DecodeError
+
+
+@dataclass
+class Piece:
+    """Finished images of one shape: row i of `pixels` is the image of `slots[i]`."""
+
+    pixels: torch.Tensor
+    slots: Ints
+    tv_image: bool = False  # torchvision would give a `tv_tensors.Image`
+
+
+@dataclass
+class Outcome:
+    pieces: list[Piece] = field(default_factory=list)
+    failures: dict[int, DecodeError] = field(default_factory=dict)
+    decoded: Counter[str] = field(default_factory=Counter)
+    augmented: Counter[str] = field(default_factory=Counter)
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    # Warnings by topic. They travel with the batch so that the caller's thread gives each once.
+    notes: dict[str, str] = field(default_factory=dict)
+    ready: Any = None  # the CUDA event after which `pieces` may be read

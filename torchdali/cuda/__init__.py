@@ -1,0 +1,1 @@
+"""Private. The GPU executor, and the only user of `native`."""

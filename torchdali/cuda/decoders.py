@@ -1,0 +1,96 @@
+"""Choosing a GPU's JPEG decoder, and checking its pixels before it is trusted."""
+
+from __future__ import annotations
+
+import functools
+import io
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from PIL import Image
+
+from torchdali.core.outcome import Outcome
+from torchdali.cuda.gpu import Gpu
+from torchdali.cuda.lane import Lane, Tools
+from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg
+from torchdali.cuda.work import Group
+from torchdali.transforms._op import DECODED
+from torchdali.transforms._trace import Recipe
+
+DECODERS = ("auto", "nvjpeg", "cpu")
+_MAX_ERROR = 3
+_choosing = threading.Lock()
+
+
+def check_name(decoder: str) -> None:
+    if decoder not in DECODERS:
+        raise ValueError(f"decoder={decoder!r} is not available. Use one of {DECODERS}.")
+
+
+def choose(gpu: Gpu, decoder: str) -> NvJpeg | None:
+    """None stands for Pillow alone."""
+    if decoder == "cpu":
+        return None
+    with _choosing, gpu.activate():
+        found = _best(gpu)
+    if isinstance(found, NvJpeg):
+        return found
+    if decoder == "nvjpeg":
+        raise RuntimeError(f'decoder="nvjpeg" is not available: {found}')
+    warnings.warn(f"Pillow decodes every image, which is far slower: {found}", stacklevel=2)
+    return None
+
+
+@functools.cache
+def _best(gpu: Gpu) -> NvJpeg | str:
+    """The decoder, or why there is none."""
+    for hardware in (True, False):
+        try:
+            return checked(gpu, NvJpeg(gpu, hardware))
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            problem = str(error)
+    return problem
+
+
+def example(layout: str) -> bytes:
+    """A small JPEG with that layout, of odd size and with detail in every plane."""
+    coarse = np.random.default_rng(0).integers(32, 224, (12, 12, 3), np.uint8)
+    image = Image.fromarray(coarse).resize((75, 75)).convert("L" if layout == "GREY" else "RGB")
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=90, subsampling={"422": 1, "440": 1, "420": 2}.get(layout, 0))
+    if layout != "440":
+        return file.getvalue()
+    # Pillow cannot write 4:4:0. A square 4:2:2 file has as many blocks, so it is relabelled.
+    return file.getvalue().replace(b"\x00\x4b\x03\x01\x21", b"\x00\x4b\x03\x01\x12", 1)
+
+
+def checked(gpu: Gpu, decoder: NvJpeg) -> NvJpeg:
+    """Leaves to Pillow each layout for which the decoder's pixels are not Pillow's.
+
+    nvJPEG reports success on output that is wrong, and its engines differ between GPUs.
+    """
+    files = [example(layout) for layout in LAYOUTS]
+    items = [np.frombuffer(file, np.uint8) for file in files]
+    slots, keys = np.arange(len(files)), np.zeros(len(files), np.uint64)
+    group = Group(Recipe((), 0, DECODED), True, False, items, list(LAYOUTS), slots, keys)
+    with ThreadPoolExecutor(1) as threads, gpu.activate():
+        lane = Lane(Tools(gpu, decoder, threads, 1, torch.contiguous_format))
+        pixels = lane.run([group], Outcome()).pieces[0].pixels.to("cpu", non_blocking=True)
+        gpu.mark().synchronize()
+
+    expected = np.array([Image.open(io.BytesIO(file)).convert("RGB") for file in files])
+    errors = np.abs(pixels.permute(0, 2, 3, 1).numpy().astype(int) - expected).max((1, 2, 3))
+    decoder.takes[: len(LAYOUTS)] = errors <= _MAX_ERROR
+    wrong = [name for name, error in zip(LAYOUTS, errors, strict=True) if error > _MAX_ERROR]
+    if wrong:
+        warnings.warn(
+            f"{decoder.description} gives wrong pixels for JPEG layouts {', '.join(wrong)} on "
+            "this GPU, so Pillow decodes those files, more slowly. A newer driver may mend it.",
+            stacklevel=2,
+        )
+    return decoder

@@ -1,0 +1,94 @@
+"""One GPU's side stream, memory and kernels. Every call into torch.cuda for a batch is here."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from torchdali.core.draws import Ints
+from torchdali.native import library
+
+
+def aligned(size: Any, unit: int) -> Any:
+    return -(-size // unit) * unit
+
+
+def offsets_of(sizes: Ints) -> tuple[Ints, int]:
+    """Where blocks of these sizes start when laid end to end, and the size of the whole."""
+    padded = aligned(sizes, 256)
+    ends = np.cumsum(padded)
+    return ends - padded, int(ends[-1]) if len(ends) else 0
+
+
+class Gpu:
+    def __init__(self, device: torch.device) -> None:
+        major, minor = torch.cuda.get_device_capability(device)
+        self.device = device
+        self.library = library.load(10 * major + minor)
+        # One stream serves all loaders, since torch's allocator keeps a separate pool for each.
+        # Its priority lets our short kernels in between the model's.
+        self._stream = torch.cuda.Stream(device, priority=-1)
+        self.stream_handle = self._stream.cuda_stream
+
+    def adopt_thread(self) -> None:
+        """A new thread starts on GPU 0, and would create a context there."""
+        torch.cuda.set_device(self.device)
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """Makes the side stream this thread's current one. The methods below need that."""
+        return torch.cuda.stream(self._stream)
+
+    def mark(self) -> Any:
+        """An event at the end of what is queued. A thread that waits for it sleeps."""
+        event = torch.cuda.Event(blocking=True)
+        event.record(self._stream)
+        return event
+
+    def pinned(self, size: int) -> torch.Tensor:
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+
+    def scratch(self, size: int) -> torch.Tensor:
+        """At least `size` bytes. With few distinct sizes, torch's cache stops growing early."""
+        unit = max(512, 1 << max(size.bit_length() - 3, 0))
+        return torch.empty(aligned(size, unit), dtype=torch.uint8, device=self.device)
+
+    def upload(self, arrays: Sequence[npt.NDArray[Any]]) -> tuple[torch.Tensor, Ints]:
+        """One device buffer with the arrays' bytes, and the address of each."""
+        offsets, size = offsets_of(np.array([array.nbytes for array in arrays]))
+        staging = self.pinned(size)
+        host = staging.numpy()
+        for array, offset in zip(arrays, offsets.tolist(), strict=True):
+            host[offset : offset + array.nbytes] = array.reshape(-1).view(np.uint8)
+        buffer = self.scratch(size)
+        buffer[:size].copy_(staging, non_blocking=True)
+        return buffer, buffer.data_ptr() + offsets
+
+    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        flat = tensor.contiguous().view(-1).view(torch.uint8)
+        staging = self.pinned(len(flat))
+        # NumPy copies on this thread, where torch would wake a thread on every core.
+        staging.numpy()[:] = flat.numpy()
+        return staging.to(self.device, non_blocking=True).view(tensor.dtype).view(tensor.shape)
+
+    def launch(self, settings: npt.NDArray[Any], items: npt.NDArray[Any]) -> None:
+        blocks = self.library.augment_layout(items.ctypes.data, len(items))
+        table, _ = self.upload([items])
+        self.library.augment(
+            settings.ctypes.data,
+            table.data_ptr(),
+            len(items),
+            blocks,
+            self.device.index,
+            self.stream_handle,
+        )
+
+
+@functools.cache
+def gpu_for(device: torch.device) -> Gpu:
+    return Gpu(device)

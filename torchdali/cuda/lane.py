@@ -1,0 +1,203 @@
+"""One batch's way from files to finished pixels, and the buffers that it goes through."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from torchdali.core.draws import Ints
+from torchdali.core.errors import DecodeError
+from torchdali.core.outcome import Outcome
+from torchdali.cuda import work
+from torchdali.cuda.augment import augment
+from torchdali.cuda.gpu import Gpu
+from torchdali.cuda.nvjpeg import NvJpeg, Planes
+from torchdali.cuda.work import Group, Images, interleaved, within_budget
+from torchdali.media import pillow
+from torchdali.native.abi import CONSTANTS, STRUCTS
+
+_MAX_READ_BUFFER = 256 << 20
+_USUAL_FILE_BYTES = 256 << 10
+
+
+@dataclass(frozen=True)
+class Tools:
+    gpu: Gpu
+    nvjpeg: NvJpeg | None
+    pillow_threads: Executor
+    read_threads: int
+    memory_format: torch.memory_format
+
+
+class Lane:
+    """Used by one thread at a time."""
+
+    def __init__(self, tools: Tools) -> None:
+        self._tools = tools
+        self._gpu = tools.gpu
+        self._file_bytes = self._planes = torch.empty(0, device="cpu")
+        self._last_use: Any = None
+
+    def run(self, groups: list[Group], outcome: Outcome) -> Outcome:
+        """Adds the groups' images to `outcome`, and moves those that it has to the GPU."""
+        with self._gpu.activate():
+            for piece in outcome.pieces:
+                piece.pixels = self._gpu.copy_of(piece.pixels)
+            for group in groups:
+                (self._run_files if group.encoded else self._run_pixels)(group, outcome)
+            outcome.ready = self._gpu.mark()
+        return outcome
+
+    def close(self) -> None:
+        # torch does not know that nvJPEG reads the pinned buffer, and would hand it out again.
+        self._wait_for_buffers()
+
+    def _wait_for_buffers(self) -> None:
+        # The engines write without waiting for the stream, so the host has to.
+        if self._last_use is not None:
+            self._last_use.synchronize()
+
+    def _run_pixels(self, group: Group, outcome: Outcome) -> None:
+        sizes = np.array([item.nbytes for item in group.items])
+        for rows in within_budget(np.arange(len(sizes)), sizes):
+            _buffer, images = self._upload(rows, [group.items[row] for row in rows])
+            self._augment(group, [images], outcome)
+
+    def _run_files(self, group: Group, outcome: Outcome) -> None:
+        files = np.zeros(len(group.items), STRUCTS["TdFile"])
+        _paths = _point_at(group.items, files)
+        unread = np.arange(len(files))
+        while len(unread):
+            self._wait_for_buffers()
+            with _timed(outcome, "read"):
+                files[unread] = self._read(files[unread])
+            full = files["layout"][unread] == CONSTANTS["NO_ROOM"]
+            rows, unread = unread[~full], unread[full]
+            self._measure_others(group, files, rows)
+            for part in within_budget(rows, 3 * files["width"][rows] * files["height"][rows]):
+                try:
+                    self._run_part(group, files, part, outcome)
+                finally:
+                    self._last_use = self._gpu.mark()
+
+    def _read(self, files: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        wanted = min(len(files) * _USUAL_FILE_BYTES, _MAX_READ_BUFFER)
+        wanted = max(wanted, CONSTANTS["MAX_FILE_BYTES"])
+        if len(self._file_bytes) < wanted:
+            self._file_bytes = self._gpu.pinned(wanted)
+        buffer, threads = self._file_bytes, self._tools.read_threads
+        self._gpu.library.read(
+            files.ctypes.data, len(files), buffer.data_ptr(), len(buffer), threads
+        )
+        return files
+
+    def _measure_others(self, group: Group, files: npt.NDArray[Any], rows: Ints) -> None:
+        """Finds the size of files that are not JPEG, for the budget."""
+        for row in rows[files["width"][rows] == 0].tolist():
+            with contextlib.suppress(DecodeError):  # the decoding reports it
+                width, height, _ = pillow.header(group.items[row], group.names[row], False)
+                files["width"][row], files["height"][row] = width, height
+
+    def _run_part(
+        self, group: Group, files: npt.NDArray[Any], rows: Ints, outcome: Outcome
+    ) -> None:
+        nvjpeg, parts = self._tools.nvjpeg, []
+        with _timed(outcome, "decode"):
+            taken = files["width"][rows] * files["height"][rows] <= pillow.pixel_limit()
+            taken &= nvjpeg.takes[files["layout"][rows]] if nvjpeg else False
+            started = {row: self._start_pillow(group, row, outcome) for row in rows[~taken]}
+            if nvjpeg and taken.any():
+                images, decoded = self._run_nvjpeg(nvjpeg, group, files[rows[taken]], rows[taken])
+                parts.append(images if decoded.all() else images[decoded])
+                outcome.decoded["nvjpeg"] += int(decoded.sum())
+                for row in images.rows[~decoded]:
+                    started[row] = self._start_pillow(group, row, outcome)
+
+            arrays = {}
+            for row in sorted(started):
+                error = started[row].exception()
+                if isinstance(error, DecodeError):
+                    outcome.failures[int(group.slots[row])] = error
+                else:
+                    arrays[row] = started[row].result()
+            if arrays:
+                _buffer, images = self._upload(np.array(list(arrays)), list(arrays.values()))
+                parts.append(images)
+                outcome.decoded["cpu"] += len(arrays)
+        self._augment(group, parts, outcome)
+
+    def _start_pillow(self, group: Group, row: int, outcome: Outcome) -> Future[Any]:
+        arguments = group.items[row], group.names[row], group.exif_transpose, outcome.notes
+        return self._tools.pillow_threads.submit(lambda: np.asarray(pillow.decode(*arguments)))
+
+    def _run_nvjpeg(
+        self, nvjpeg: NvJpeg, group: Group, files: npt.NDArray[Any], rows: Ints
+    ) -> tuple[Images, npt.NDArray[np.bool_]]:
+        orientation, readable = np.ones_like(rows), np.ones_like(rows, bool)
+        for at in np.flatnonzero(files["has_app1"] & group.exif_transpose):
+            try:
+                orientation[at] = pillow.header(group.items[rows[at]], "", True)[2]
+            except DecodeError:
+                readable[at] = False
+
+        planes = Planes(nvjpeg, files)
+        if len(self._planes) < planes.size:
+            self._planes = torch.empty(0, device="cpu")
+            roomy = min(planes.size * 5 // 4, work.SCRATCH_BYTES)
+            self._planes = self._gpu.scratch(max(planes.size, roomy))
+            # The block may be a recycled one that queued kernels still use.
+            self._last_use = self._gpu.mark()
+        self._wait_for_buffers()
+        jpegs, sources = planes.place(self._planes.data_ptr())
+        nvjpeg.submit(jpegs)
+
+        turned = orientation > 4
+        height = np.where(turned, files["width"], files["height"])
+        width = np.where(turned, files["height"], files["width"])
+        return Images(rows, sources, height, width, orientation), readable & (jpegs["decoded"] != 0)
+
+    def _upload(self, rows: Ints, arrays: list[Any]) -> tuple[torch.Tensor, Images]:
+        """The images, and the buffer that must outlive their launch."""
+        buffer, addresses = self._gpu.upload(arrays)
+        height, width = np.array([array.shape[:2] for array in arrays]).T
+        channels, value_bytes = arrays[0].shape[2], arrays[0].itemsize
+        sources = interleaved(addresses, width * channels * value_bytes, channels, value_bytes)
+        return buffer, Images(rows, sources, height, width, np.ones_like(rows))
+
+    def _augment(self, group: Group, parts: list[Images], outcome: Outcome) -> None:
+        count = sum(len(part.rows) for part in parts)
+        if count:
+            with _timed(outcome, "augment"):
+                images = Images.join(parts)
+                outcome.pieces += augment(self._gpu, group, images, self._tools.memory_format)
+            outcome.augmented["gpu"] += count
+
+
+def _point_at(items: list[Any], files: npt.NDArray[Any]) -> Any:
+    """Sets each file's source. The result holds the paths, and must outlive the read."""
+    if isinstance(items[0], str):
+        paths = np.frombuffer(os.fsencode("\0" + "\0".join(items) + "\0"), np.uint8)
+        starts = np.flatnonzero(paths == 0)[:-1] + 1
+        if len(starts) != len(items):  # A path with a NUL in it names no file.
+            return _point_at(["" if "\0" in item else item for item in items], files)
+        files["source"], files["source_size"] = paths.ctypes.data + starts, -1
+        return paths
+    files["source"] = [item.ctypes.data for item in items]
+    files["source_size"] = [item.size for item in items]
+    return None
+
+
+@contextlib.contextmanager
+def _timed(outcome: Outcome, stage: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    outcome.seconds[stage] += time.perf_counter() - start

@@ -1,0 +1,74 @@
+"""What the executor is given, and what passes between its two stages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from torchdali.core.draws import Ints, Keys
+from torchdali.native.abi import CONSTANTS, STRUCTS
+from torchdali.transforms._trace import Recipe
+
+# The most device memory that one batch's decoded images take at a time, and likewise the images
+# between two passes. A batch that needs more goes in parts.
+SCRATCH_BYTES = 256 << 20
+
+
+@dataclass
+class Group:
+    """The images of a batch that share a recipe, and so a launch."""
+
+    recipe: Recipe
+    encoded: bool  # items are paths or file bytes; else [H, W, C] arrays of uint8 or float32
+    exif_transpose: bool
+    items: list[Any]
+    names: list[str]
+    slots: Ints
+    keys: Keys
+
+
+@dataclass
+class Images:
+    """Images in device memory. `rows` are their places in their group."""
+
+    rows: Ints
+    sources: npt.NDArray[Any]  # TdSource
+    height: Ints  # upright, after the orientation
+    width: Ints
+    orientation: Ints
+
+    def __getitem__(self, index: Any) -> Images:
+        return Images(*(values[index] for values in vars(self).values()))
+
+    @staticmethod
+    def join(parts: list[Images]) -> Images:
+        """The images of all parts, in the order of their rows."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        joined = Images(*map(np.concatenate, columns))
+        return joined[np.argsort(joined.rows)]
+
+
+def interleaved(addresses: Ints, row_bytes: Ints, channels: int, value_bytes: int = 1) -> Any:
+    """Sources for [H, W, C] images. One channel is read three times."""
+    sources = np.zeros(len(addresses), STRUCTS["TdSource"])
+    sources["format"] = CONSTANTS["FROM_BYTES" if value_bytes == 1 else "FROM_FLOATS"]
+    sources["plane"] = addresses[:, None] + np.arange(3) % channels * value_bytes
+    sources["row_stride"] = row_bytes
+    sources["column_stride"] = channels * value_bytes
+    return sources
+
+
+def within_budget(rows: Ints, sizes: Ints) -> Iterator[Ints]:
+    """Runs of `rows` whose sizes fit the budget. A larger image goes alone."""
+    ends, start = np.cumsum(sizes), 0
+    while start < len(rows):
+        before = ends[start] - sizes[start]
+        stop = max(start + 1, int(np.searchsorted(ends, before + SCRATCH_BYTES, side="right")))
+        yield rows[start:stop]
+        start = stop

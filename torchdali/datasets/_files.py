@@ -1,0 +1,149 @@
+"""Recognising datasets whose samples are known to be (transform(image file), target).
+
+Such a dataset can answer a batch of indices with paths, so that nothing is opened in Python.
+"""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torchvision
+from torch.utils.data import ConcatDataset, Subset
+from torchvision import datasets
+from torchvision.datasets.folder import default_loader, pil_loader
+from torchvision.datasets.vision import StandardTransform
+
+from torchdali.core.draws import Ints
+from torchdali.datasets._folders import load_upright
+
+# Their `__getitem__` passes one path to `loader`, and the result to `transform` alone.
+_SINGLE_IMAGE = (
+    "CLEVRClassification DTD FGVCAircraft Flickr30k Flickr8k Flowers102 Food101 INaturalist "
+    "Imagenette LFWPeople Places365 RenderedSST2 SBU SUN397 StanfordCars"
+).split()
+_GETTERS = {
+    getattr(datasets, name).__getitem__ for name in _SINGLE_IMAGE if hasattr(datasets, name)
+}
+
+
+@dataclass
+class Selection:
+    """The samples of a batch that one underlying dataset holds."""
+
+    folder: Folder
+    rows: Ints  # their places in the batch
+    paths: list[str]
+    targets: Sequence[Any]
+
+
+class Folder:
+    """One dataset of files."""
+
+    def __init__(self, dataset: Any, loader_name: str) -> None:
+        self.exif_transpose = getattr(dataset, loader_name) is load_upright
+        # The dataset's own `__getitem__`, on a copy with nothing to load, gives path and target.
+        self._view = copy.copy(dataset)
+        setattr(self._view, loader_name, os.fsdecode)
+        self.transform = dataset.transform
+        self._view.transform = None
+        if isinstance(dataset, datasets.Places365):
+            joint = dataset.transforms or StandardTransform()
+            self.transform = joint.transform
+            self._view.transforms = StandardTransform(None, joint.target_transform)
+
+    def folders(self) -> Iterator[Folder]:
+        yield self
+
+    def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
+        view = self._view
+        listed = type(view).__getitem__ is datasets.DatasetFolder.__getitem__
+        samples = view.samples if listed and view.target_transform is None else view
+        paths, targets = zip(*map(samples.__getitem__, indices.tolist()), strict=True)
+        yield Selection(self, rows, list(map(os.fsdecode, paths)), targets)
+
+
+class _Chosen:
+    def __init__(self, files: Files, indices: Any) -> None:
+        self._files = files
+        self._indices = indices
+
+    def folders(self) -> Iterator[Folder]:
+        return self._files.folders()
+
+    def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
+        inner = map(self._indices.__getitem__, indices.tolist())
+        return self._files.select(np.fromiter(inner, np.int64, len(indices)), rows)
+
+
+class _Joined:
+    def __init__(self, parts: list[Files], ends: list[int]) -> None:
+        self._parts = parts
+        self._starts = np.array([0, *ends])
+
+    def folders(self) -> Iterator[Folder]:
+        return (folder for part in self._parts for folder in part.folders())
+
+    def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
+        length = self._starts[-1]
+        if ((indices < -length) | (indices >= length)).any():
+            raise IndexError(f"the sampler gave an index outside a dataset of {length} samples")
+        indices = indices % length
+        owners = np.searchsorted(self._starts, indices, side="right") - 1
+        for owner in np.unique(owners):
+            own = owners == owner
+            yield from self._parts[owner].select(indices[own] - self._starts[owner], rows[own])
+
+
+Files = Folder | _Chosen | _Joined
+
+
+def _behaves_as(dataset: Any, kind: type) -> bool:
+    return all(
+        getattr(type(dataset), name, None) is getattr(kind, name, None)
+        for name in ("__getitem__", "__getitems__")
+    )
+
+
+def files_of(dataset: Any) -> Files | None:
+    """A view of the dataset as it is now, or None where it may do anything else."""
+    if _behaves_as(dataset, Subset):
+        inner = files_of(dataset.dataset)
+        return inner and _Chosen(inner, dataset.indices)
+    if _behaves_as(dataset, ConcatDataset):
+        parts = [files for part in dataset.datasets if (files := files_of(part))]
+        whole = len(parts) == len(dataset.datasets)
+        return _Joined(parts, dataset.cumulative_sizes) if whole else None
+
+    getter = getattr(type(dataset), "__getitem__", None)
+    known = getter is datasets.DatasetFolder.__getitem__ or getter in _GETTERS
+    if not known or hasattr(dataset, "__getitems__") or torchvision.get_image_backend() != "PIL":
+        return None
+    # A property in a subclass could give another value for each sample.
+    own = vars(dataset)
+    loader_name = "_loader" if "_loader" in own else "loader"
+    if any(hasattr(type(dataset), name) for name in ("transform", "target_transform", "loader")):
+        return None
+    if isinstance(dataset, datasets.Places365):
+        if dataset.transforms is not None and type(dataset.transforms) is not StandardTransform:
+            return None
+    loader = own.get(loader_name, False)
+    default = loader is None and isinstance(dataset, datasets.INaturalist)
+    if default or any(loader is ours for ours in (default_loader, pil_loader, load_upright)):
+        return Folder(dataset, loader_name)
+    return None
+
+
+def members(dataset: Any) -> Iterator[Any]:
+    """The datasets under any `Subset` and `ConcatDataset`."""
+    if isinstance(dataset, Subset):
+        yield from members(dataset.dataset)
+    elif isinstance(dataset, ConcatDataset):
+        for part in dataset.datasets:
+            yield from members(part)
+    else:
+        yield dataset

@@ -1,0 +1,1 @@
+"""Private. Puts the other packages together into the DataLoader."""

@@ -1,0 +1,120 @@
+"""Building the caller's batch from samples and finished images, on the caller's stream."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data._utils import collate as torch_collate
+from torchvision import tv_tensors
+
+from torchdali.core.outcome import Piece
+from torchdali.core.tree import map_leaves, record_fields, with_fields
+from torchdali.loader.job import Job, Slot
+from torchdali.loader.options import Options
+
+
+class Finished:
+    """A job's images, by slot."""
+
+    def __init__(self, job: Job, options: Options) -> None:
+        self._options = options
+        self._pieces: list[Piece] = job.outcome.pieces
+        self._piece_of = np.zeros(len(job.owners), np.int64)
+        self._row_of = np.zeros(len(job.owners), np.int64)
+        for number, piece in enumerate(self._pieces):
+            self._piece_of[piece.slots] = number
+            self._row_of[piece.slots] = np.arange(len(piece.slots))
+        self._indices, self._owners = job.task.indices, job.owners
+
+    def image(self, slot: Slot) -> torch.Tensor:
+        piece = self._pieces[self._piece_of[slot]]
+        pixels = piece.pixels[int(self._row_of[slot])]
+        return pixels.as_subclass(tv_tensors.Image) if piece.tv_image else pixels
+
+    def sample(self, sample: Any) -> Any:
+        return map_leaves(sample, Slot, self.image)
+
+    def stack(self, column: Sequence[Any], *, collate_fn_map: Any = None) -> torch.Tensor:
+        """Collates slots, tensors, or both where a dataset gives a stand-in for some images."""
+        kinds = set(map(type, column))
+        if Slot not in kinds:
+            return torch_collate.collate_tensor_fn(column)
+        if kinds == {Slot}:
+            piece = self._pieces[self._piece_of[column[0]]]
+            if piece.slots.tolist() == list(column):
+                return self._formatted(piece.pixels)
+        device = self._options.device
+        images = [
+            self.image(item) if isinstance(item, Slot) else item.to(device, non_blocking=True)
+            for item in column
+        ]
+        for item, image in zip(column, images, strict=True):
+            if image.shape != images[0].shape:
+                raise RuntimeError(
+                    f"images of different sizes cannot be stacked: {self._name(column[0])} gives "
+                    f"{list(images[0].shape)} and {self._name(item)} gives {list(image.shape)}. "
+                    "End the transform with a crop or Resize((height, width)), or pass a "
+                    "collate_fn such as `lambda batch: tuple(zip(*batch))`."
+                )
+        return self._formatted(torch.stack([image.as_subclass(torch.Tensor) for image in images]))
+
+    def _name(self, item: Any) -> str:
+        known = isinstance(item, Slot)
+        return f"sample {self._indices[self._owners[item]]}" if known else "one sample"
+
+    def _formatted(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.ndim != 4 or self._options.memory_format != torch.channels_last:
+            return tensor
+        return tensor.contiguous(memory_format=torch.channels_last)
+
+    def collate(self, samples: list[Any]) -> Any:
+        options = self._options
+        if options.route.stacks:
+            table = {**torch_collate.default_collate_fn_map, Slot: self.stack}
+            table[torch.Tensor] = self.stack
+            return torch_collate.collate(samples, collate_fn_map=_WithRecords(table))
+        samples = [self.sample(sample) for sample in samples]
+        batch = options.collate_fn(samples if options.batched else samples[0])
+        if options.memory_format != torch.channels_last:
+            return batch
+        return map_leaves(batch, torch.Tensor, self._formatted_if_images)
+
+    def _formatted_if_images(self, tensor: torch.Tensor) -> torch.Tensor:
+        ours = tensor.device.type == self._options.device.type
+        return self._formatted(tensor) if ours and tensor.shape[1:2] in ((1,), (3,)) else tensor
+
+
+class _WithRecords(dict[Any, Any]):
+    """torch's table of collations, and dataclasses, which it lacks."""
+
+    def __contains__(self, kind: object) -> bool:
+        return super().__contains__(kind) or hasattr(kind, "__dataclass_fields__")
+
+    def __missing__(self, kind: type) -> Any:
+        return _collate_records
+
+
+def _collate_records(records: Sequence[Any], *, collate_fn_map: Any) -> Any:
+    fields = {}
+    for name in record_fields(records[0]):
+        column = [getattr(record, name) for record in records]
+        if any(value is not None for value in column):
+            fields[name] = torch_collate.collate(column, collate_fn_map=collate_fn_map)
+    return with_fields(records[0], fields)
+
+
+def place(batch: Any, options: Options, pin: bool) -> Any:
+    """Pins or moves the tensors that are on the CPU, then applies `batch_transform`."""
+    moves = options.on_gpu and (options.move_all or options.batch_transform is not None)
+
+    def settle(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_cpu and tensor.layout == torch.strided:
+            tensor = tensor.pin_memory()
+        return tensor.to(options.device, non_blocking=True) if moves else tensor
+
+    if moves or pin:
+        batch = map_leaves(batch, torch.Tensor, settle)
+    return batch if options.batch_transform is None else options.batch_transform(batch)

@@ -1,0 +1,119 @@
+"""The drop-in DataLoader."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, TypeVar
+
+import torch
+from torch.utils import data
+
+from torchdali.loader import options
+from torchdali.loader.delivery import MAX_BAD_SHARE
+from torchdali.loader.epoch import Epoch
+from torchdali.loader.explain import explain
+from torchdali.loader.fetch import Fetcher
+from torchdali.loader.stats import Stats
+from torchdali.loader.workers import Workers
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class DataLoader(data.DataLoader[T_co]):
+    """torch's `DataLoader`, with decoding and augmentation on the GPU.
+
+    It takes all of torch's arguments, and these:
+
+    Args:
+        device: Where the images go. None is the current CUDA device, else the CPU.
+        decoder: "auto", "nvjpeg" or "cpu". A named one that is not available is an error.
+        on_error: For a bad file, "raise" a `DecodeError`, "skip" the sample, or "replace" it
+            with another of its batch.
+        max_bad_share: The share of an epoch that "skip" and "replace" put up with.
+        memory_format: `torch.channels_last` for image batches in that format.
+        move_all: Move every tensor to the device. By default labels stay pinned on the CPU.
+        batch_transform: Called with each batch, all of it on the device. Its result is yielded.
+    """
+
+    def __init__(
+        self,
+        dataset: data.Dataset[T_co],
+        *args: Any,
+        device: options.Device = None,
+        decoder: str = "auto",
+        on_error: str = "raise",
+        max_bad_share: float = MAX_BAD_SHARE,
+        memory_format: torch.memory_format | None = None,
+        move_all: bool = False,
+        batch_transform: Callable[[Any], Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        options.check(device, decoder, on_error, memory_format)
+        if not 0 <= max_bad_share <= 1:
+            raise ValueError(f"max_bad_share={max_bad_share} must be between 0 and 1.")
+        super().__init__(dataset, *args, **kwargs)
+        self.device = device
+        self.decoder = decoder
+        self.on_error = on_error
+        self.max_bad_share = max_bad_share
+        self.memory_format = memory_format
+        self.move_all = move_all
+        self.batch_transform = batch_transform
+        self._stats = Stats()
+        self._workers: Workers | None = None  # only while they persist
+        self._set_epoch: int | None = None
+        self._epochs_begun = 0
+
+    def __iter__(self) -> Epoch:  # type: ignore[override]
+        return Epoch(self)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Sets the epoch that keys the augmentations, and the sampler's if it has one."""
+        self._set_epoch = operator.index(epoch)
+        for sampler in self._samplers():
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
+
+    def explain(self) -> str:
+        """The plan of the next epoch: what runs where."""
+        settings = self._options()
+        return explain(self, settings, self._fetcher(settings), self._stats.notes)
+
+    def stats(self) -> dict[str, Any]:
+        """Counts, bad samples and seconds a stage, over all batches handed over so far."""
+        return self._stats.as_dict()
+
+    def _samplers(self) -> list[Any]:
+        inner = getattr(self.batch_sampler, "sampler", None)
+        return [self.batch_sampler, self.sampler if inner is None else inner]
+
+    def _next_epoch(self) -> int:
+        counted, self._epochs_begun = self._epochs_begun, self._epochs_begun + 1
+        stated = [self._set_epoch, *(getattr(one, "epoch", None) for one in self._samplers())]
+        return next((int(epoch) for epoch in stated if isinstance(epoch, Integral)), counted)
+
+    def _options(self) -> options.Options:
+        options.check(self.device, self.decoder, self.on_error, self.memory_format)
+        return options.Options(
+            device=options.current_device(self.device, self.decoder),
+            decoder=self.decoder,
+            on_error=self.on_error,
+            memory_format=self.memory_format or torch.contiguous_format,
+            move_all=self.move_all,
+            collate_fn=self.collate_fn,
+            batched=self.batch_sampler is not None,
+            pin_memory=self.pin_memory and torch.cuda.is_available(),
+            batch_transform=self.batch_transform,
+        )
+
+    def _fetcher(self, settings: options.Options) -> Fetcher:
+        return Fetcher(
+            self.dataset,
+            settings.route,
+            self.collate_fn,
+            settings.batched,
+            self.batch_size or 1,
+            self.drop_last,
+        )

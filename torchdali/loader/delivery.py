@@ -1,0 +1,132 @@
+"""The last stage, on the caller's thread: bad samples are dealt with and the batch is built."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchdali.core.draws import image_keys
+from torchdali.core.errors import DecodeError
+from torchdali.core.tree import map_leaves
+from torchdali.cuda.executor import hand_over
+from torchdali.loader.collate import Finished, place
+from torchdali.loader.job import Job, Plain, Slot
+from torchdali.loader.options import Options
+from torchdali.loader.stats import Stats
+
+MAX_BAD_SHARE = 0.05
+_FORGIVEN = 10  # so many bad samples never stop an epoch, however small it is
+_NO_LEAF = 1 << 30  # keys the choice of a replacement apart from any image's draws
+
+_HINT = (
+    "This dataset gives finished samples, so torchdali loads it as torch does, and no faster. "
+    "To decode and augment on the GPU, return torchdali.defer(transform)"
+    "(torchdali.EncodedImage(path)) from it in place of transform(Image.open(path))."
+)
+
+
+class Delivery:
+    """Delivers the batches of one epoch, which has `expected` samples if that is known."""
+
+    def __init__(
+        self, options: Options, stats: Stats, expected: int = 0, max_bad_share: float = 1.0
+    ) -> None:
+        self._options = options
+        self._stats = stats
+        self._expected = expected
+        self._max_bad_share = max_bad_share
+        self._seen = self._bad = 0
+        self._last_error: DecodeError | None = None
+        # For batches with no good sample to repeat: an earlier one, or their sizes until one comes.
+        self._spare: list[Any] = []
+        self._owed: list[int] = []
+        self.given_up = False
+
+    def __call__(self, fetched: Job | Plain) -> list[Any]:
+        """The batches that are now complete. Only bad samples make that other than one."""
+        self._seen += fetched.size
+        if isinstance(fetched, Plain):
+            self._stats.warn_once("plain", _HINT)
+            return [self._count(place(fetched.batch, self._options, False), fetched.size)]
+
+        hand_over(fetched.outcome)
+        finished = Finished(fetched, self._options)
+        errors = self._errors(fetched)
+        self._stats.add(fetched.outcome)
+        if errors and self._options.on_error == "raise":
+            raise errors.pop(min(errors))
+        self._check_share()
+        good = fetched.samples
+        if errors:
+            good = [sample for row, sample in enumerate(good) if row not in errors]
+        if self._options.on_error != "replace":
+            return [self._batch(finished, good)] if good else []
+
+        if good:
+            self._spare = [map_leaves(good[0], Slot, lambda slot: finished.image(slot).clone())]
+        else:
+            self._owed.append(fetched.size)
+        batches = []
+        while self._owed and self._spare:
+            spares = [map_leaves(self._spare[0], torch.Tensor, torch.clone)] * self._owed.pop(0)
+            batches.append(self._batch(finished, spares))
+        if good:
+            batches.append(self._batch(finished, _replaced(fetched, errors, good)))
+        return batches
+
+    def end(self) -> None:
+        if self._options.on_error != "raise" and self._bad and self._bad == self._seen:
+            self._give_up(f"all {self._bad} samples are bad")
+
+    def _errors(self, job: Job) -> dict[int, DecodeError]:
+        errors: dict[int, DecodeError] = {}
+        for slot, error in sorted(job.outcome.failures.items()):
+            row = job.owners[slot]
+            index = job.task.indices[row]
+            index = index.item() if isinstance(index, (np.generic, torch.Tensor)) else index
+            errors.setdefault(row, DecodeError(error.path, error.cause, index, error.remedy))
+            self._stats.add_bad(errors[row])
+            self._last_error = DecodeError(error.path, error.cause, index)
+        self._bad += len(errors)
+        return errors
+
+    def _check_share(self) -> None:
+        total = max(self._expected, self._seen)
+        limit = max(_FORGIVEN, self._max_bad_share * total)
+        if self._options.on_error != "raise" and self._bad > limit:
+            self._give_up(
+                f"{self._bad} of {total} samples are bad so far, "
+                f"more than max_bad_share={self._max_bad_share:g}"
+            )
+
+    def _give_up(self, reason: str) -> None:
+        assert self._last_error is not None
+        self.given_up, last = True, self._last_error
+        remedy = (
+            f"The epoch stops here: {reason}. Check the dataset's paths and storage; "
+            'loader.stats()["bad_samples"] lists the files.'
+        )
+        raise DecodeError(last.path, last.cause, last.index, remedy)
+
+    def _batch(self, finished: Finished, samples: list[Any]) -> Any:
+        pin = self._options.on_gpu or self._options.pin_memory
+        return self._count(place(finished.collate(samples), self._options, pin), len(samples))
+
+    def _count(self, batch: Any, size: int) -> Any:
+        self._stats.batches += 1
+        self._stats.samples += size
+        return batch
+
+
+def _replaced(job: Job, errors: dict[int, DecodeError], good: list[Any]) -> list[Any]:
+    """Repeats good samples of the batch in the places of bad ones.
+
+    A fresh index could be one that the sampler leaves out, such as a validation image.
+    """
+    samples = list(job.samples)
+    for row in errors:
+        key = int(image_keys(job.task.key, job.task.position + row, _NO_LEAF)[0])
+        samples[row] = good[key % len(good)]
+    return samples

@@ -1,0 +1,97 @@
+"""The collate stage alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils.data import default_collate, get_worker_info
+
+from torchdali.core.draws import epoch_key
+from torchdali.core.pending import Pending
+from torchdali.core.tree import map_leaves
+from torchdali.cuda.executor import Executor
+from torchdali.cuda.gpu import gpu_for
+from torchdali.loader import options
+from torchdali.loader.delivery import Delivery
+from torchdali.loader.epoch import Seed, rank
+from torchdali.loader.fetch import Fetcher
+from torchdali.loader.job import Job, Task
+from torchdali.loader.stats import Stats
+from torchdali.media.encoded import EncodedImage
+from torchdali.transforms._lower import TO_TENSOR, lower
+
+
+class GpuCollate:
+    """Makes a batch of a list of samples, with `transform` applied to each image in them.
+
+    The images are the samples' `EncodedImage`s and PIL images. It works in the calling process
+    and not ahead, for code that cannot use `DataLoader`, whose other arguments it shares.
+    `seed` keys the draws; by default it is drawn from torch's generator at the first call.
+    """
+
+    def __init__(
+        self,
+        transform: Callable[[Any], Any] | None = None,
+        *,
+        device: options.Device = None,
+        decoder: str = "auto",
+        on_error: str = "raise",
+        memory_format: torch.memory_format | None = None,
+        move_all: bool = False,
+        batch_transform: Callable[[Any], Any] | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        options.check(device, decoder, on_error, memory_format)
+        self._transform = transform
+        self._device = device
+        self._decoder = decoder
+        self._settings: dict[str, Any] = {
+            "decoder": decoder,
+            "on_error": on_error,
+            "memory_format": memory_format or torch.contiguous_format,
+            "move_all": move_all,
+            "batch_transform": batch_transform,
+            "collate_fn": collate_fn or default_collate,
+        }
+        self._seed = seed
+        self._position = 0
+        self._stats = Stats()
+
+    def __call__(self, samples: Sequence[Any]) -> Any:
+        if get_worker_info() is not None:
+            raise RuntimeError(
+                "GpuCollate was called in a worker process, which cannot use CUDA. Pass "
+                "num_workers=0, or use torchdali.DataLoader, which splits the work."
+            )
+        if not samples:
+            raise ValueError("GpuCollate got no samples.")
+        device = options.current_device(self._device, self._decoder)
+        settings = options.Options(device, **self._settings)
+        if self._seed is None:
+            self._seed = Seed(None).value
+        task = Task(epoch_key(self._seed, rank(), 0), self._position, list(range(len(samples))))
+        self._position += len(samples)
+
+        chain = TO_TENSOR if self._transform is None else lower(self._transform)
+        images = EncodedImage, Image.Image
+        pending = [map_leaves(sample, images, lambda x: Pending(x, chain)) for sample in samples]
+        fetcher = Fetcher(None, settings.route, settings.collate_fn, True, len(samples), False)
+        fetched = fetcher.prepare(task, pending)
+        if isinstance(fetched, Job) and settings.on_gpu:
+            executor = Executor(gpu_for(device), settings.decoder, settings.memory_format)
+            try:
+                executor.run(fetched.groups, fetched.outcome)
+            finally:
+                executor.close()
+        delivery = Delivery(settings, self._stats)
+        batches = delivery(fetched)
+        delivery.end()
+        return batches[0]
+
+    def stats(self) -> dict[str, Any]:
+        """As `DataLoader.stats`. A bad sample's index is its place in its batch."""
+        return self._stats.as_dict()

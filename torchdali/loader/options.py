@@ -1,0 +1,83 @@
+"""The settings that `DataLoader` and `GpuCollate` share, checked once."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate
+
+from torchdali.core.errors import BuildError
+from torchdali.cuda import decoders
+from torchdali.cuda.gpu import gpu_for
+from torchdali.loader.prepare import Route
+
+Device = torch.device | str | int | None
+_POLICIES = ("raise", "skip", "replace")
+_FORMATS = (None, torch.contiguous_format, torch.channels_last)
+
+
+def check(
+    device: Device, decoder: str, on_error: str, memory_format: torch.memory_format | None
+) -> None:
+    if device is not None and not isinstance(device, int):
+        if torch.device(device).type not in ("cuda", "cpu"):
+            raise ValueError(f'device={device!r} is not supported. Use "cuda", "cpu" or None.')
+    decoders.check_name(decoder)
+    if on_error not in _POLICIES:
+        raise ValueError(f"on_error={on_error!r} is not known. Use one of {_POLICIES}.")
+    if memory_format not in _FORMATS:
+        raise ValueError(f"memory_format={memory_format} does not fit. Use one of {_FORMATS}.")
+
+
+def current_device(wanted: Device, decoder: str) -> torch.device:
+    """The device that `wanted` means at this moment, with the native library ready for it."""
+    if wanted is None:
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    else:
+        device = torch.device("cuda", wanted) if isinstance(wanted, int) else torch.device(wanted)
+    if device.type == "cpu":
+        if decoder == "nvjpeg":
+            raise RuntimeError('decoder="nvjpeg" needs a CUDA device. Use decoder="auto".')
+        return device
+    if not torch.cuda.is_available():
+        raise RuntimeError(
+            f"device={wanted!r} is not available: torch finds no CUDA GPU. "
+            "Leave `device` out to use the CPU in that case."
+        )
+    if device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    try:
+        gpu_for(device)
+    except BuildError as error:
+        if wanted is not None or decoder == "nvjpeg":
+            raise
+        warnings.warn(f"torchdali runs on the CPU, far more slowly. {error}", stacklevel=2)
+        return torch.device("cpu")
+    return device
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings of one epoch."""
+
+    device: torch.device
+    decoder: str
+    on_error: str
+    memory_format: torch.memory_format
+    move_all: bool
+    collate_fn: Callable[[Any], Any]
+    batched: bool = True
+    pin_memory: bool = False
+    batch_transform: Callable[[Any], Any] | None = None
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def route(self) -> Route:
+        return Route(self.on_gpu, self.batched and self.collate_fn is default_collate)

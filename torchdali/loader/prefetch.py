@@ -1,0 +1,100 @@
+"""Keeping batches under way on the GPU while the caller works."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent import futures
+
+from torchdali.core.outcome import Outcome
+from torchdali.cuda.executor import Executor
+from torchdali.cuda.gpu import gpu_for
+from torchdali.loader.job import Job, Plain
+from torchdali.loader.options import Options
+from torchdali.loader.stats import Stats
+
+AHEAD = 2
+
+
+class Prefetcher(Iterator[Job | Plain]):
+    """Gives `source`'s batches in order, with their GPU work queued.
+
+    The source is only ever advanced on the caller's thread, since samplers and datasets draw from
+    global generators. An exception of the source's waits for its turn, like a batch.
+    """
+
+    def __init__(
+        self,
+        source: Iterator[Job | Plain],
+        options: Options,
+        stats: Stats,
+        workers: int,
+        timeout: float,
+    ) -> None:
+        self._pid = os.getpid()
+        self._source = source
+        self._options = options
+        self._stats = stats
+        self._workers = workers
+        self._timeout = timeout
+        self._queue: deque[tuple[Job | Plain | Exception, futures.Future[Outcome] | None]] = deque()
+        self._executor: Executor | None = None
+        self._stalled = False
+
+    def __next__(self) -> Job | Plain:
+        start = time.perf_counter()
+        self._fill()
+        if not self._queue:
+            raise StopIteration
+        # It leaves the queue after the wait, so that Ctrl-C or a timeout loses no batch.
+        future = self._queue[0][1]
+        self._stalled = bool(future and futures.wait([future], self._timeout or None).not_done)
+        self._stats.seconds["wait"] += time.perf_counter() - start
+        if self._stalled:
+            raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
+        fetched = self._queue.popleft()[0]
+        try:
+            if isinstance(fetched, Exception):
+                raise fetched
+            if future:
+                future.result()
+            return fetched
+        finally:
+            del fetched, future  # or an exception's traceback would keep this object's threads
+
+    def _fill(self) -> None:
+        # Only GPU work gains from running ahead. Anything else is fetched when torch would.
+        while not self._queue or (self._queue[-1][1] and len(self._queue) <= AHEAD):
+            try:
+                fetched = next(self._source)
+            except StopIteration:
+                self._source = iter(())
+                return
+            except Exception as error:
+                self._queue.append((error, None))
+            else:
+                self._queue.append((fetched, self._submit(fetched)))
+
+    def _submit(self, fetched: Job | Plain) -> futures.Future[Outcome] | None:
+        options = self._options
+        if isinstance(fetched, Plain) or not options.on_gpu:
+            return None
+        if self._executor is None:
+            gpu = gpu_for(options.device)
+            self._executor = Executor(gpu, options.decoder, options.memory_format, self._workers)
+        # The lane's thread then drops the last hold on a worker's bytes, and pays for unmapping.
+        groups, fetched.groups = fetched.groups, []
+        return self._executor.submit(groups, fetched.outcome)
+
+    def close(self) -> None:
+        self._source = iter(())
+        executor, self._executor = self._executor, None
+        if executor is not None:
+            executor.close(wait=not self._stalled)
+        self._queue.clear()
+
+    def __del__(self) -> None:
+        if self._pid == os.getpid():  # a forked worker has a copy, without the threads
+            self.close()

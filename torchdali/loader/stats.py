@@ -1,0 +1,49 @@
+"""What a loader has done, and the warnings that it gives once."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter, defaultdict
+from typing import Any
+
+from torchdali.core.errors import DecodeError
+from torchdali.core.outcome import Outcome
+
+
+class Stats:
+    def __init__(self) -> None:
+        self.batches = 0
+        self.samples = 0
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self._decoded: Counter[str] = Counter()
+        self._augmented: Counter[str] = Counter()
+        self._bad: dict[tuple[str, str], dict[str, Any]] = {}
+        self.notes: dict[str, str] = {}
+
+    def add(self, outcome: Outcome) -> None:
+        self._decoded += outcome.decoded
+        self._augmented += outcome.augmented
+        for stage, seconds in outcome.seconds.items():
+            self.seconds[stage] += seconds
+        for topic, text in outcome.notes.items():
+            self.warn_once(topic, text)
+
+    def add_bad(self, error: DecodeError) -> None:
+        entry = {"path": error.path, "index": error.index, "cause": error.cause}
+        self._bad[error.path, repr(error.index)] = entry
+
+    def warn_once(self, topic: str, text: str) -> None:
+        if topic not in self.notes:
+            self.notes[topic] = text
+            warnings.warn(text, stacklevel=2)
+
+    def as_dict(self) -> dict[str, Any]:
+        stages = ("wait", "cpu", "read", "decode", "augment")
+        return {
+            "batches": self.batches,
+            "samples": self.samples,
+            "decoded": {name: self._decoded[name] for name in ("nvjpeg", "cpu")},
+            "augmented": {name: self._augmented[name] for name in ("gpu", "cpu")},
+            "bad_samples": [dict(entry) for entry in self._bad.values()],
+            "seconds": {stage: self.seconds[stage] for stage in stages},
+        }

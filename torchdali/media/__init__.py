@@ -1,0 +1,1 @@
+"""Private. Sources of pixels, and decoding on the CPU."""

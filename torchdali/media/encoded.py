@@ -1,0 +1,112 @@
+"""An image that has not been decoded yet."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from typing import IO, Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from torchdali.media import pillow
+
+# A larger file stays on disk until it is decoded, so that one that is no image costs nothing.
+_MAX_READ_BYTES = 64 << 20
+
+
+class EncodedImage:
+    """Stands in for `Image.open(source).convert("RGB")` and leaves the decoding to the loader.
+
+    `source` is a path, bytes, a binary file or a one-dimensional uint8 array. It is read at once,
+    so it may change afterwards. A bad file raises `DecodeError` only when it is used.
+    """
+
+    mode = "RGB"
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | bytes | IO[bytes] | Any,
+        exif_transpose: bool = False,
+    ) -> None:
+        self._exif_transpose = bool(exif_transpose)
+        self._size: tuple[int, int] | None = None
+        self._data: pillow.Encoded
+        if isinstance(source, (str, os.PathLike)):
+            self._data = self._name = os.fsdecode(source)
+            # On failure the path stays, and the decoder reports the cause under `on_error`.
+            with contextlib.suppress(OSError, ValueError):
+                if pillow.file_size(self._name) <= _MAX_READ_BYTES:
+                    with open(self._name, "rb", buffering=0) as file:
+                        self._data = np.frombuffer(file.readall(), np.uint8)
+        else:
+            self._data = np.frombuffer(_bytes_of(source), np.uint8)
+            name = getattr(source, "name", None)
+            self._name = name if isinstance(name, str) else f"<{self._data.size} bytes>"
+
+    @classmethod
+    def _unread(cls, path: str, exif_transpose: bool) -> EncodedImage:
+        image = cls(b"", exif_transpose)
+        image._data = image._name = path
+        return image
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """(width, height), from the header alone."""
+        if self._size is None:
+            width, height, orientation = pillow.header(self._data, self._name, self._exif_transpose)
+            self._size = (height, width) if orientation > 4 else (width, height)
+        return self._size
+
+    @property
+    def width(self) -> int:
+        return self.size[0]
+
+    @property
+    def height(self) -> int:
+        return self.size[1]
+
+    def convert(self, mode: str) -> EncodedImage | Image.Image:
+        """Itself for "RGB". Any other mode is decoded here, to a PIL image."""
+        return self if mode == "RGB" else self._decode(mode=mode)
+
+    def _decode(self, notes: dict[str, str] | None = None, mode: str = "RGB") -> Image.Image:
+        """Warnings go into `notes`, or are given at once if there is none."""
+        own: dict[str, str] = {}
+        image = pillow.decode(
+            self._data, self._name, self._exif_transpose, own if notes is None else notes, mode
+        )
+        for topic, text in own.items():
+            if topic not in _warned:
+                _warned.add(topic)
+                warnings.warn(text, stacklevel=3)
+        return image
+
+    def __enter__(self) -> EncodedImage:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        return None
+
+    def __repr__(self) -> str:
+        return f"EncodedImage({self._name})"
+
+
+_warned: set[str] = set()
+
+
+def _bytes_of(source: Any) -> bytes:
+    if hasattr(source, "read"):
+        source = source.read()
+    if isinstance(source, torch.Tensor):
+        source = source.numpy()
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return bytes(source)
+    if isinstance(source, np.ndarray) and source.dtype == np.uint8 and source.ndim == 1:
+        return source.tobytes()
+    raise TypeError(
+        f"EncodedImage takes a path, bytes, a binary file or a 1-D uint8 array, not "
+        f"{type(source).__name__}. Pass decoded pixels straight to defer(transform)."
+    )

@@ -1,0 +1,29 @@
+"""The constants and struct layouts of csrc/torchdali.h, read from the header itself."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# An installed package holds its sources, and a checkout has them beside it.
+CSRC = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
+
+
+def _parse(header: str) -> tuple[dict[str, int], dict[str, np.dtype[Any]]]:
+    header = re.sub(r"//.*", "", header)
+    constants = {name: int(value) for name, value in re.findall(r"TD_(\w+) = (\d+)", header)}
+    types: dict[str, np.dtype[Any]] = {"int64_t": np.dtype("i8"), "double": np.dtype("f8")}
+    for name, body in re.findall(r"struct (\w+) \{(.*?)\};", header, re.DOTALL):
+        fields = []
+        for declaration in body.split(";")[:-1]:
+            kind, field, *length = re.findall(r"\w+", declaration)
+            fields.append((field, types[kind], tuple(map(int, length))))
+        types[name] = np.dtype(fields)
+    return constants, types
+
+
+CONSTANTS, STRUCTS = _parse((CSRC / "torchdali.h").read_text(encoding="utf-8"))

@@ -1,0 +1,85 @@
+"""The native library's functions, bound through ctypes, which releases the GIL in each call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Iterator
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+import torch
+import torchvision
+
+from torchdali.core.errors import BuildError
+from torchdali.native.abi import CONSTANTS
+from torchdali.native.build import cached_library, pip_cuda_folders
+
+Allocate = ctypes.CFUNCTYPE(c_void_p, c_size_t, c_int64, c_void_p)
+Release = ctypes.CFUNCTYPE(None, c_void_p)
+
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "error": (c_char_p,),
+    "read": (None, c_void_p, c_int64, c_void_p, c_int64, c_int64),
+    "nvjpeg_open": (c_int, c_char_p),
+    "nvjpeg_create_hardware": (c_int, c_int64, c_void_p, c_void_p),
+    "nvjpeg_create_hybrid": (c_int, c_int64, c_int64, Allocate, Release, c_void_p),
+    "nvjpeg_decode": (c_int, c_void_p, c_void_p, c_int64, c_void_p),
+    "augment_layout": (c_int64, c_void_p, c_int64),
+    "augment": (c_int, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_void_p),
+}
+
+
+class Library:
+    """`library.read(...)` calls `td_read`. A failed status becomes an exception."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._handle = ctypes.CDLL(str(path))
+        except OSError as error:
+            raise BuildError(
+                f"{path} does not load: {error}.\nDelete it, and it is built again."
+            ) from error
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _SIGNATURES:
+            raise AttributeError(name)
+        function = getattr(self._handle, f"td_{name}")
+        function.restype, *function.argtypes = _SIGNATURES[name]
+        if function.restype is c_int:
+            function.errcheck = self._check
+        setattr(self, name, function)
+        return function
+
+    def _check(self, status: int, *call: Any) -> None:
+        if status != CONSTANTS["OK"]:
+            full = status == CONSTANTS["OUT_OF_MEMORY"]
+            raise (torch.OutOfMemoryError if full else RuntimeError)(os.fsdecode(self.error()))
+
+
+@functools.cache
+def load(architecture: int) -> Library:
+    return Library(cached_library(architecture))
+
+
+def nvjpeg_candidates() -> Iterator[str]:
+    # torchvision's copy comes first: it was built for the CUDA that torch runs on.
+    yield from map(str, Path(torchvision.__file__).parent.parent.glob("torchvision*/libnvjpeg*"))
+    name = f"libnvjpeg.so.{(torch.version.cuda or '').split('.')[0]}"
+    toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
+    for folder in (*pip_cuda_folders(), toolkit):
+        yield from map(str, folder.glob(f"lib*/{name}"))
+    yield name
+
+
+@functools.cache
+def open_nvjpeg(library: Library) -> None:
+    problems = []
+    for path in nvjpeg_candidates():
+        try:
+            return library.nvjpeg_open(os.fsencode(path))
+        except RuntimeError as error:
+            problems.append(str(error))
+    raise RuntimeError(f"nvJPEG does not load ({problems[0]}). Run: pip install nvidia-nvjpeg")

@@ -1,0 +1,172 @@
+"""Crops, padding and flips: ops that move pixels without changing them."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torchvision.transforms.functional import pil_to_tensor
+
+from torchdali.core.draws import Ints, Keys, below, uniform
+from torchdali.transforms import _steps
+from torchdali.transforms._op import (
+    KINDS,
+    Form,
+    Lowering,
+    Op,
+    SizeError,
+    kind_of,
+    label,
+    pair,
+    sides,
+)
+from torchdali.transforms._steps import Step
+
+_MODES = ("constant", "edge", "reflect", "symmetric")
+Margins = tuple[int, int, int, int]  # left, top, right, bottom
+
+
+@dataclass(frozen=True)
+class RandomFlip(Op):
+    vertical: bool
+    probability: float
+
+    def draw(self, keys: Keys, height: Ints, width: Ints) -> Ints:
+        return (uniform(keys, 1) < self.probability).astype(np.int64)
+
+    def twin(self, image: Any, *parameters: int) -> Any:
+        flip = self.functional.vflip if self.vertical else self.functional.hflip
+        return flip(image) if parameters[0] else image
+
+    def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
+        return [_steps.Flip(self.vertical, parameters[:, 0] != 0)]
+
+
+@dataclass(frozen=True)
+class CenterCrop(Op):
+    size: tuple[int, int]
+
+    def twin(self, image: Any, *parameters: int) -> Any:
+        return self.functional.center_crop(image, list(self.size))
+
+    def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
+        new_h, new_w = (np.full_like(height, side) for side in self.size)
+        lack_h, lack_w = np.maximum(new_h - height, 0), np.maximum(new_w - width, 0)
+        left, top = lack_w // 2, lack_h // 2
+        crop_top = np.rint((height + lack_h - new_h) / 2).astype(np.int64)
+        crop_left = np.rint((width + lack_w - new_w) / 2).astype(np.int64)
+        return [
+            _steps.Pad(left, top, lack_w - left, lack_h - top, "constant", (0.0,)),
+            _steps.Crop(crop_top, crop_left, new_h, new_w),
+        ]
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    margins: Margins
+    mode: str
+    fills: tuple[Any, ...]  # one for each of KINDS, since v2 takes a fill a type
+
+    def pad(self, image: Any, margins: Margins) -> Any:
+        if not any(margins):
+            return image
+        fill = self.fills[list(KINDS).index(kind_of(image))]
+        if self.v2 and isinstance(fill, tuple):
+            fill = list(fill)
+        return self.functional.pad(image, list(margins), fill, self.mode)
+
+    def pad_step(self, margins: Ints, form: Form) -> Step:
+        left, top, right, bottom = margins.T
+        return _steps.Pad(left, top, right, bottom, self.mode, _fill_of(self, form))
+
+    def twin(self, image: Any, *parameters: int) -> Any:
+        return self.pad(image, self.margins)
+
+    def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
+        return [self.pad_step(np.tile(self.margins, (len(height), 1)), form)]
+
+
+@functools.lru_cache(maxsize=256)
+def _fill_of(op: Pad, form: Form) -> tuple[float, ...]:
+    """The value that torchvision makes of `fill` on this form, read from a padded example."""
+    padded = op.pad(form.example(), (1, 1, 1, 1))
+    return tuple((pil_to_tensor(padded) if form.kind == "pil" else padded)[:, 0, 0].tolist())
+
+
+@dataclass(frozen=True)
+class RandomCrop(Pad):
+    size: tuple[int, int]
+    pad_if_needed: bool
+
+    def draw(self, keys: Keys, height: Ints, width: Ints) -> Ints:
+        left, top, right, bottom = self.margins
+        spare = np.stack([height + top + bottom, width + left + right], 1) - self.size
+        short = (spare < 0).any(1)
+        if short.any() and not self.pad_if_needed:
+            row = int(short.argmax())
+            raise SizeError(
+                row,
+                f"{self.name} does not fit its {width[row]}x{height[row]} pixels. "
+                "Resize it first, or pass pad_if_needed=True",
+            )
+        # What a side lacks is added at both of its ends.
+        return np.hstack([np.maximum(-spare, 0), below(uniform(keys, 2), np.abs(spare) + 1)])
+
+    def twin(self, image: Any, *parameters: int) -> Any:
+        for margins in self._paddings(np.array([parameters])):
+            image = self.pad(image, tuple(margins[0].tolist()))
+        return self.functional.crop(image, *parameters[2:], *self.size)
+
+    def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
+        new_h, new_w = (np.full_like(height, side) for side in self.size)
+        pads = [self.pad_step(margins, form) for margins in self._paddings(parameters)]
+        return [*pads, _steps.Crop(parameters[:, 2], parameters[:, 3], new_h, new_w)]
+
+    def _paddings(self, parameters: Ints) -> list[Ints]:
+        # v1 pads twice and v2 once, which shows when the padding mirrors.
+        needed = parameters[:, [1, 0, 1, 0]]
+        given = np.zeros_like(needed) + self.margins
+        return [given + needed] if self.v2 else [given, needed]
+
+
+def _pad_settings(transform: Any, padding: Any) -> tuple[Margins, str, tuple[Any, ...]] | None:
+    given = sides(padding)
+    if len(given) not in (1, 2, 4) or min(given) < 0 or transform.padding_mode not in _MODES:
+        return None
+    left, top, right, bottom = given * (4 // len(given))
+    by_type = getattr(transform, "_fill", {"others": transform.fill})
+    fills = (by_type.get(kind, by_type.get("others")) for kind in KINDS.values())
+    frozen = tuple(tuple(fill) if isinstance(fill, list) else fill for fill in fills)
+    return (left, top, right, bottom), transform.padding_mode, frozen
+
+
+def _lower_pad(transform: Any, v2: bool) -> Op | None:
+    settings = _pad_settings(transform, transform.padding)
+    return Pad(f"Pad({transform.padding})", v2, *settings) if settings else None
+
+
+def _lower_random_crop(transform: Any, v2: bool) -> Op | None:
+    padding: Any = transform.padding or 0
+    if v2 and padding:
+        left, right, top, bottom = padding
+        padding = left, top, right, bottom
+    settings, size = _pad_settings(transform, padding), pair(transform.size)
+    if settings is None:
+        return None
+    return RandomCrop(label("RandomCrop", size), v2, *settings, size, transform.pad_if_needed)
+
+
+def _lower_center_crop(transform: Any, v2: bool) -> Op:
+    size = pair(transform.size)
+    return CenterCrop(label("CenterCrop", size), v2, size)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "CenterCrop": _lower_center_crop,
+    "RandomCrop": _lower_random_crop,
+    "Pad": _lower_pad,
+    "RandomHorizontalFlip": lambda t, v2: RandomFlip("RandomHorizontalFlip", v2, False, t.p),
+    "RandomVerticalFlip": lambda t, v2: RandomFlip("RandomVerticalFlip", v2, True, t.p),
+}

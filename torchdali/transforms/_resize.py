@@ -1,0 +1,138 @@
+"""Resize and RandomResizedCrop."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.transforms import InterpolationMode
+
+from torchdali.core.draws import Ints, Keys, below, uniform
+from torchdali.transforms._op import Form, Lowering, Op, label, pair, sides
+from torchdali.transforms._steps import Crop, Resample, Step
+
+_INTERPOLATIONS: dict[Any, str] = {
+    **{name: name for name in ("nearest", "nearest-exact", "bilinear", "bicubic")},
+    Image.Resampling.NEAREST: "nearest",
+    Image.Resampling.BILINEAR: "bilinear",
+    Image.Resampling.BICUBIC: "bicubic",
+}
+_ATTEMPTS = 10  # torchvision's, before it settles for a central crop
+
+
+@dataclass(frozen=True)
+class _Resampling(Op):
+    interpolation: str
+    antialias: bool | None
+
+    def resize(self, image: Any, height: int, width: int) -> Any:
+        mode = InterpolationMode(self.interpolation)
+        return self.functional.resize(image, [height, width], mode, antialias=self.antialias)
+
+    def resample(self, height: Ints, width: Ints, form: Form) -> Resample:
+        if form.kind == "pil":
+            return Resample(height, width, self.interpolation, True, "pillow", form.dtype)
+        # v2 resizes uint8 as uint8, where v1 goes through float32.
+        on_bytes = self.v2 and form.dtype == torch.uint8
+        return Resample(
+            height,
+            width,
+            self.interpolation,
+            bool(self.antialias),
+            "bytes" if on_bytes else "float",
+            form.dtype,
+        )
+
+
+@dataclass(frozen=True)
+class Resize(_Resampling):
+    size: tuple[int, ...]  # (height, width), (shorter side,), or () for `max_size` alone
+    max_size: int | None
+
+    def draw(self, keys: Keys, height: Ints, width: Ints) -> Ints:
+        if len(self.size) == 2:
+            return np.tile(np.array(self.size, np.int64), (len(keys), 1))
+        short, long = np.minimum(height, width), np.maximum(height, width)
+        if self.size:
+            short, long = np.full_like(short, self.size[0]), self.size[0] * long // short
+        if self.max_size is not None:
+            limited = (long > self.max_size) | (not self.size)
+            short = np.where(limited, self.max_size * short // long, short)
+            long = np.where(limited, self.max_size, long)
+        upright = (width <= height)[:, None]
+        return np.where(upright, np.stack([long, short], 1), np.stack([short, long], 1))
+
+    def twin(self, image: Any, *parameters: int) -> Any:
+        return self.resize(image, *parameters)
+
+    def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
+        return [self.resample(parameters[:, 0], parameters[:, 1], form)]
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(_Resampling):
+    size: tuple[int, int]
+    scale: tuple[float, float]
+    ratio: tuple[float, float]
+
+    def draw(self, keys: Keys, height: Ints, width: Ints) -> Ints:
+        unit = uniform(keys, 2 * _ATTEMPTS + 2)
+        low, high = map(math.log, self.ratio)
+        share = self.scale[0] + (self.scale[1] - self.scale[0]) * unit[:, :_ATTEMPTS]
+        aspect = np.exp(low + (high - low) * unit[:, _ATTEMPTS:-2])
+        area = (height * width)[:, None] * share
+        heights, widths = np.rint(np.sqrt(area / aspect)), np.rint(np.sqrt(area * aspect))
+        fits = (heights > 0) & (heights <= height[:, None]) & (widths > 0)
+        fits &= widths <= width[:, None]
+        found, first = fits.any(1), (np.arange(len(keys)), fits.argmax(1))
+
+        narrowest, widest = self.ratio
+        central_h = np.where(width / height < narrowest, np.rint(width / narrowest), height)
+        central_w = np.where(width / height > widest, np.rint(height * widest), width)
+        h = np.where(found, heights[first], central_h).astype(np.int64)
+        w = np.where(found, widths[first], central_w).astype(np.int64)
+        top = np.where(found, below(unit[:, -2], height - h + 1), (height - h) // 2)
+        left = np.where(found, below(unit[:, -1], width - w + 1), (width - w) // 2)
+        return np.stack([top, left, h, w], 1)
+
+    def twin(self, image: Any, *parameters: int) -> Any:
+        return self.resize(self.functional.crop(image, *parameters), *self.size)
+
+    def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
+        new_height, new_width = (np.full_like(height, side) for side in self.size)
+        return [Crop(*parameters.T), self.resample(new_height, new_width, form)]
+
+
+def _interpolation(transform: Any) -> str | None:
+    mode = transform.interpolation
+    return _INTERPOLATIONS.get(mode.value if isinstance(mode, InterpolationMode) else mode)
+
+
+def _lower_resize(transform: Any, v2: bool) -> Op | None:
+    size = () if transform.size is None else sides(transform.size)
+    max_size, interpolation = transform.max_size, _interpolation(transform)
+    refused = max_size is not None and (len(size) == 2 or (size and max_size <= size[0]))
+    if interpolation is None or refused:
+        return None
+    name = f"Resize({', '.join(map(str, size))})"
+    return Resize(name, v2, interpolation, transform.antialias, size, max_size)
+
+
+def _lower_random_resized_crop(transform: Any, v2: bool) -> Op | None:
+    size, interpolation = pair(transform.size), _interpolation(transform)
+    scale = float(transform.scale[0]), float(transform.scale[1])
+    ratio = float(transform.ratio[0]), float(transform.ratio[1])
+    if interpolation is None or not (0 <= scale[0] <= scale[1] and 0 < ratio[0] <= ratio[1]):
+        return None
+    name = label("RandomResizedCrop", size)
+    return RandomResizedCrop(name, v2, interpolation, transform.antialias, size, scale, ratio)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "Resize": _lower_resize,
+    "RandomResizedCrop": _lower_random_resized_crop,
+}

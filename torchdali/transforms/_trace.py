@@ -1,0 +1,68 @@
+"""Drawing the parameters of a run of ops: into steps for the kernels, or for one CPU twin."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from torchdali.core.draws import Ints, Keys, derive
+from torchdali.transforms._op import Form, Op, SizeError, size_of
+from torchdali.transforms._steps import Step, size_after
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The end of a chain, as the kernels get it."""
+
+    ops: tuple[Op, ...]
+    first: int  # the place of ops[0] in the whole chain, which is part of each draw's key
+    form: Form  # of the input
+
+
+@dataclass
+class Trace:
+    steps: list[Step]
+    height: Ints
+    width: Ints
+    form: Form
+
+
+def trace(recipe: Recipe, keys: Keys, height: Ints, width: Ints) -> Trace:
+    steps: list[Step] = []
+    form = recipe.form
+    for place, op in enumerate(recipe.ops, recipe.first):
+        parameters = op.draw(derive(keys, place), height, width)
+        for step in op.steps(parameters, height, width, form):
+            height, width = size_after(step, height, width)
+            smaller = np.minimum(height, width)
+            if smaller.min() < 1:
+                problem = f"{op.name} leaves no pixels of it. Change the size, or leave it out"
+                raise SizeError(int(smaller.argmin()), problem)
+            steps.append(step)
+        form = op.form_after(form)
+    return Trace(steps, height, width, form)
+
+
+@functools.lru_cache(maxsize=256)
+def result_form(recipe: Recipe) -> Form | None:
+    """The form that the recipe ends in, or None where torchvision refuses it on its input.
+
+    A refused recipe is left to the CPU twins, so that the user gets torchvision's own error.
+    """
+    form = recipe.form
+    side = np.array([1 << 15])  # large enough for any crop
+    try:
+        for op in recipe.ops:
+            op.steps(op.draw(np.zeros(1, np.uint64), side, side), side, side, form)
+            form = op.form_after(form)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return form
+
+
+def run_twin(op: Op, place: int, key: Keys, image: Any) -> Any:
+    height, width = (np.array([side]) for side in size_of(image))
+    return op.twin(image, *op.draw(derive(key, place), height, width)[0].tolist())

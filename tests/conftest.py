@@ -1,0 +1,91 @@
+import os
+import shutil
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+
+from tests import emulation
+from tests.helpers import write_pictures
+from torchdali.cli.sample_images import write_folder
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", report.longrepr[-1]
+    return report
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("TORCHDALI_TEST_DATA")
+    if not folder:
+        pytest.skip("needs the real files: set TORCHDALI_TEST_DATA")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A folder of class folders: real photos if there are any, else generated ones."""
+    folder = os.environ.get("TORCHDALI_TEST_DATA")
+    return Path(folder, "imagenet") if folder else write_folder(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="session")
+def photo_paths(photos):
+    return sorted(map(str, photos.glob("*/*")))
+
+
+@pytest.fixture(scope="session")
+def host_gpu(tmp_path_factory):
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
+    library = emulation.build_library(tmp_path_factory.mktemp("host") / "libhost.so")
+    return emulation.HostGpu(library)
+
+
+def _device(request, monkeypatch):
+    if request.param == "emulated":
+        emulation.emulate(monkeypatch, request.getfixturevalue("host_gpu"))
+    return "cpu" if request.param == "cpu" else "cuda"
+
+
+_KERNELS = ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(params=_KERNELS)
+def kernel_device(request, monkeypatch):
+    """A `device=` on which the kernels run."""
+    return _device(request, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", *_KERNELS])
+def device(request, monkeypatch):
+    return _device(request, monkeypatch)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A small ImageFolder of 12 files in 3 classes, which the test may change."""
+    return write_pictures(tmp_path / "folder")

@@ -1,0 +1,31 @@
+"""Every variant of the kernel, for compute-sanitizer to watch."""
+
+import sys
+from pathlib import Path
+
+import torch
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+from tests.helpers import Deferring, encode, load_all, picture, train_recipe
+from torchdali.cuda import decoders
+from torchdali.cuda.gpu import Gpu
+from torchdali.cuda.nvjpeg import LAYOUTS
+
+# Scratch of the exact size, so that there is no slack for an overrun to land in.
+Gpu.scratch = lambda gpu, size: torch.empty(size, dtype=torch.uint8, device=gpu.device)
+
+files = [path.read_bytes() for path in sorted(Path(sys.argv[1]).glob("*/*"))[:3]]
+files += [decoders.example(layout) for layout in LAYOUTS]
+files += [encode(picture(0, *size)) for size in ((1, 1), (3, 90), (257, 2))]
+files += [encode(picture(0, 33, 65), "PNG")]
+bicubic, nearest = v1.InterpolationMode.BICUBIC, v1.InterpolationMode.NEAREST
+for steps in (
+    [train_recipe(), v2.ToDtype(torch.bfloat16)],
+    [v1.Pad(3, padding_mode="reflect"), v1.Resize((70, 300), nearest), v1.PILToTensor()],
+    [v1.CenterCrop(65), v1.Pad(2, 9), v1.PILToTensor(), v2.ToDtype(torch.float16)],
+    [v1.ToTensor(), v1.Pad(1), v1.Resize((9, 33), bicubic, antialias=False), v1.Resize(40)],
+):
+    for memory_format in (torch.contiguous_format, torch.channels_last):
+        load_all(Deferring(files, v1.Compose(steps)), "cuda", memory_format=memory_format)
+print("finished")

@@ -1,0 +1,259 @@
+import io
+import re
+import struct
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+from torchvision import transforms as v1
+
+import torchdali as td
+from tests.emulation import HostNvJpeg, write_plane
+from tests.helpers import (
+    Deferring,
+    assert_same,
+    encode,
+    eval_recipe,
+    load_all,
+    picture,
+    pillow_pixels,
+    train_recipe,
+)
+from torchdali.cuda import decoders, lane
+from torchdali.cuda.augment import augment
+from torchdali.cuda.gpu import gpu_for
+from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg, Planes
+from torchdali.cuda.work import Group, Images
+from torchdali.native.abi import STRUCTS
+from torchdali.transforms._op import DECODED
+from torchdali.transforms._trace import Recipe
+
+REFUSED_BY_PILLOW = {"ljt_monkey12.jpg", "pil_truncated_jpeg.jpg", "suite_32x32x8_dnl.jpg"}
+
+
+@pytest.fixture(scope="module")
+def hybrid():
+    gpu = gpu_for(torch.device("cuda", 0))
+    return decoders.checked(gpu, NvJpeg(gpu, hardware=False))
+
+
+@pytest.fixture(params=["best", "hybrid"])
+def back_end(request, monkeypatch):
+    """Installs a back end, and gives the check of an image against Pillow's."""
+    if request.param == "hybrid":
+        decoder = request.getfixturevalue("hybrid")
+        monkeypatch.setattr(decoders, "_best", lambda _: decoder)
+    exact = decoders.choose(gpu_for(torch.device("cuda", 0)), "nvjpeg").hardware
+
+    def check(ours, expected, name=""):
+        assert ours.shape == expected.shape, name
+        error = (ours.cpu().int() - expected).abs()
+        assert error.max() <= (0 if exact else 3), name
+        # A mean over a few blocks says little.
+        assert error.float().mean() <= 0.1 or error.numel() < 30_000, name
+
+    return check
+
+
+def check_unusual_files(data, device, check, **options):
+    paths = [path for path in sorted((data / "images").iterdir()) if path.suffix != ".md"]
+    dataset = td.datasets.ImageList(paths, transform=v1.PILToTensor())
+    with pytest.warns(UserWarning, match="clipped") as caught:
+        images, loader = load_all(dataset, device, on_error="skip", **options)
+    assert sum("clipped" in str(warning.message) for warning in caught) == 1
+    stats = loader.stats()
+    assert {paths[bad["index"]].name for bad in stats["bad_samples"]} == REFUSED_BY_PILLOW
+    good = [path for path in paths if path.name not in REFUSED_BY_PILLOW]
+    for image, path in zip(images, good, strict=True):
+        check(image, pillow_pixels(path), path.name)
+    return stats["decoded"]
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF", "ignore:Palette images")
+@pytest.mark.parametrize("decoder", ["auto", "cpu"])
+def test_unusual_files_in_one_batch(data, device, decoder):
+    def check(ours, expected, name):
+        assert torch.equal(ours, expected) or (
+            decoder == "auto" and (ours.int() - expected).abs().max() <= 3
+        ), name
+
+    decoded = check_unusual_files(data, device, check, decoder=decoder)
+    assert (decoded["nvjpeg"] > 0) == (device == "cuda" and decoder == "auto")
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF", "ignore:Palette images")
+def test_unusual_files_with_each_back_end(data, back_end):
+    assert check_unusual_files(data, "cuda", back_end)["nvjpeg"] >= 16
+
+
+@pytest.mark.gpu
+def test_photos_with_each_back_end(photo_paths, back_end):
+    dataset = td.datasets.ImageList(photo_paths, transform=v1.PILToTensor())
+    images, loader = load_all(dataset, "cuda", batch_size=50, decoder="nvjpeg")
+    assert loader.stats()["decoded"] == {"nvjpeg": len(photo_paths), "cpu": 0}
+    for image, path in zip(images, photo_paths, strict=True):
+        back_end(image, pillow_pixels(path), path)
+
+
+jpegs = st.builds(
+    lambda width, height, mode, **options: encode(
+        picture(0, width, height).convert(mode), **options
+    ),
+    st.integers(1, 130),
+    st.integers(1, 130),
+    st.sampled_from(["RGB", "RGB", "L"]),
+    quality=st.integers(1, 100),
+    subsampling=st.integers(0, 2),
+    optimize=st.booleans(),
+    restart_marker_blocks=st.integers(0, 5),
+)
+
+
+@pytest.mark.gpu
+@settings(max_examples=60)
+@given(st.lists(jpegs, min_size=1, max_size=20))
+def test_any_size_quality_and_layout(back_end, files):
+    for image, file in zip(td.ops.decode_jpeg(files, decoder="nvjpeg"), files, strict=True):
+        error = (image.cpu().int() - pillow_pixels(file)).abs()
+        assert error.max() <= 3
+
+
+@pytest.mark.gpu
+def test_every_layout_passes_the_start_up_check(back_end):
+    assert decoders.choose(gpu_for(torch.device("cuda", 0)), "nvjpeg").takes[: len(LAYOUTS)].all()
+
+
+def test_a_layout_with_wrong_pixels_is_left_to_pillow(host_gpu):
+    decoder = HostNvJpeg()
+    decoder.takes[: len(LAYOUTS)] = True  # it writes nothing for subsampled files
+    with pytest.warns(UserWarning, match="wrong pixels for JPEG layouts 422, 440, 420"):
+        decoders.checked(host_gpu, decoder)
+    assert decoder.takes.tolist() == [True, True, False, False, False, False, False]
+
+
+def spliced(planes, sampling):
+    """A colour JPEG with a scan for each plane, taken from grey JPEGs, and the planes' values."""
+    greys = [encode(plane, quality=90) for plane in planes]
+    tables, scans = greys[0][: greys[0].index(b"\xff\xda")], b""
+    for number, grey in enumerate(greys, 1):
+        scan = grey[grey.index(b"\xff\xda") : -2]
+        scans += scan[:5] + bytes([number]) + scan[6:]
+    frame = struct.pack(">HBHHB", 17, 8, planes[0].height, planes[0].width, 3)
+    frame += bytes([1, sampling, 0, 2, 0x11, 0, 3, 0x11, 0])
+    at = tables.index(b"\xff\xc0") + 2
+    file = tables[:at] + frame + tables[at + 11 :] + scans + b"\xff\xd9"
+    return file, [np.asarray(Image.open(io.BytesIO(grey))) for grey in greys]
+
+
+@settings(max_examples=150)
+@given(st.integers(1, 40), st.integers(1, 40), st.sampled_from(LAYOUTS[1:]))
+def test_upsampling_and_colour_are_libjpegs(host_gpu, width, height, layout):
+    across, down = {"444": (1, 1), "422": (2, 1), "440": (1, 2), "420": (2, 2)}[layout]
+    chroma_size = -(-width // across), -(-height // down)
+    sizes = (width, height), chroma_size, chroma_size
+    planes = [picture(seed, *size).getchannel(0) for seed, size in enumerate(sizes)]
+    file, values = spliced(planes, across << 4 | down)
+
+    decoder, files = HostNvJpeg(), np.zeros(1, STRUCTS["TdFile"])
+    decoder.hardware = False
+    files["layout"], files["width"], files["height"] = LAYOUTS.index(layout), width, height
+    room = Planes(decoder, files)
+    buffer = host_gpu.scratch(room.size)
+    targets, sources = room.place(buffer.data_ptr())
+    for number, rows in enumerate(values):
+        write_plane(targets[0], number, rows)
+    row = np.array([0])
+    group = Group(Recipe((), 0, DECODED), True, False, [], [], row, row.astype(np.uint64))
+    images = Images(row, sources, files["height"], files["width"], row + 1)
+    (piece,) = augment(host_gpu, group, images, torch.contiguous_format)
+    assert_same(piece.pixels[0], pillow_pixels(file))
+
+
+@pytest.mark.parametrize("subsampling", [0, 2])
+def test_exif_orientation(device, subsampling, tmp_path):
+    paths = [tmp_path / f"{orientation}.jpg" for orientation in range(10)]
+    for orientation, path in enumerate(paths):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        picture(orientation, 45, 31).save(path, exif=exif, subsampling=subsampling)
+    transform = v1.Compose([v1.Pad((1, 2, 3, 4)), v1.Resize((20, 25)), v1.PILToTensor()])
+    for exif_transpose in (False, True):
+        expected = []
+        for path in paths:
+            with Image.open(path) as image:
+                expected.append(
+                    transform(ImageOps.exif_transpose(image) if exif_transpose else image)
+                )
+        dataset = td.datasets.ImageList(paths, transform=transform, exif_transpose=exif_transpose)
+        assert_same(load_all(dataset, device)[0], expected)
+        assert_same([image for image, _ in dataset], expected)
+
+
+def test_the_format_is_told_by_content(device, tmp_path):
+    (tmp_path / "a.JPEG").write_bytes(encode(picture(0), "PNG"))
+    (tmp_path / "b.png").write_bytes(encode(picture(1), subsampling=0))
+    paths = sorted(tmp_path.iterdir())
+    images, loader = load_all(td.datasets.ImageList(paths, transform=v1.PILToTensor()), device)
+    assert_same(images, [pillow_pixels(path) for path in paths])
+    assert loader.stats()["decoded"]["nvjpeg"] == (device == "cuda")
+
+
+def test_a_file_that_nvjpeg_fails_on_goes_to_pillow_alone(kernel_device, monkeypatch):
+    files = [encode(picture(seed), subsampling=0, comment=b"x" * seed) for seed in range(9)]
+    files[4] = encode(picture(4), subsampling=0, comment=HostNvJpeg.FAILS)
+    real_submit = NvJpeg.submit
+
+    def submit(decoder, jpegs):
+        # The real engines fail a whole call on a file without Huffman tables.
+        damaged = re.sub(b"\xff\xc4", b"\xff\xfe", files[4])
+        if len(jpegs) == len(files):
+            jpegs["data"][4] = np.frombuffer(damaged, np.uint8).ctypes.data
+        real_submit(decoder, jpegs)
+
+    monkeypatch.setattr(NvJpeg, "submit", submit)
+    images, loader = load_all(Deferring(files, v1.PILToTensor()), kernel_device)
+    assert_same(images, [pillow_pixels(file) for file in files])
+    assert loader.stats()["decoded"] == {"nvjpeg": 8, "cpu": 1}
+
+
+def test_more_file_bytes_than_the_read_buffer_holds(kernel_device, tmp_path, monkeypatch):
+    monkeypatch.setattr(lane, "_MAX_READ_BUFFER", 0)
+    paths = [tmp_path / f"{seed}.jpg" for seed in range(6)]
+    for seed, path in enumerate(paths):
+        with open(path, "wb") as file:
+            file.write(encode(picture(seed), subsampling=0))
+            file.truncate((70 if seed == 3 else 30) << 20)
+    dataset = td.datasets.ImageList(paths, transform=v1.PILToTensor())
+    loader = td.DataLoader(dataset, 6, device=kernel_device)
+    assert_same(next(iter(loader))[0], torch.stack([pillow_pixels(path) for path in paths]))
+    assert loader.stats()["decoded"] == {"nvjpeg": 5, "cpu": 1}
+
+
+def test_a_30_megapixel_file_in_a_batch(device, photo_paths, tmp_path):
+    with Image.open(photo_paths[0]) as photo:
+        photo.resize((6400, 4800), Image.Resampling.BILINEAR).save(tmp_path / "large.jpg")
+    paths = [photo_paths[1], tmp_path / "large.jpg", photo_paths[2]]
+    dataset = td.datasets.ImageList(paths, transform=eval_recipe())
+    assert_same(load_all(dataset, device)[0], [image for image, _ in dataset])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("recipe", [train_recipe, eval_recipe])
+def test_the_whole_path_gives_the_cpus_pixels(photo_paths, recipe):
+    dataset = td.datasets.ImageList(photo_paths, transform=recipe())
+    ours, _ = load_all(dataset, "cuda", batch_size=32)
+    exact = decoders.choose(gpu_for(torch.device("cuda", 0)), "nvjpeg").hardware
+    torch.testing.assert_close(ours, load_all(dataset, "cpu")[0], rtol=0, atol=0 if exact else 0.06)
+
+
+def test_without_nvjpeg_auto_warns_and_the_named_decoder_raises(kernel_device, monkeypatch):
+    monkeypatch.setattr(decoders, "_best", lambda _: "it does not load")
+    file = encode(picture(0))
+    with pytest.warns(UserWarning, match="Pillow decodes every image.*does not load"):
+        assert_same(td.ops.decode_jpeg([file], kernel_device), [pillow_pixels(file)])
+    with pytest.raises(RuntimeError, match=r"not available.*does not load"):
+        td.ops.decode_jpeg([file], kernel_device, "nvjpeg")

@@ -1,0 +1,130 @@
+"""Ordering between the loader's stream and the caller's, and what stays where."""
+
+import gc
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torchvision import transforms as v1
+
+import torchdali as td
+from tests.helpers import Deferring, assert_same, eval_recipe, train_recipe
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_batches_are_not_recycled_under_queued_kernels(photo_paths, own_stream):
+    dataset = td.datasets.ImageList(photo_paths[:64] * 4, transform=eval_recipe())
+    loader = td.DataLoader(dataset, 8)
+    expected = [images.clone() for images, _ in loader]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
+        copies = []
+        for images, _ in loader:
+            if len(copies) % 16 == 0:
+                torch.cuda._sleep(300_000_000)
+            copies.append(images.clone())  # reads `images` long after Python has dropped it
+    torch.cuda.synchronize()
+    assert_same(copies, expected)
+
+
+def test_a_kept_batch_never_changes(photo_paths):
+    loader = td.DataLoader(td.datasets.ImageList(photo_paths, transform=train_recipe()), 8)
+    kept = [(batch, [tensor.cpu().clone() for tensor in batch]) for batch in loader]
+    assert len(list(loader)) == len(kept)
+    for batch, copy in kept:
+        assert_same(batch, copy)
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_the_loop_does_not_wait_for_the_callers_stream(photo_paths):
+    dataset = td.datasets.ImageList(photo_paths[:8] * 8, transform=train_recipe())
+    loader = td.DataLoader(dataset, 8, move_all=True)
+    warm = list(loader)  # so that torch's caches hold all that the loop needs
+    del warm
+    torch.cuda.synchronize()
+    batches = iter(loader)
+    next(batches)
+    torch.cuda._sleep(4_000_000_000)
+    slept = torch.cuda.Event()
+    slept.record()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert len([next(batches) for _ in range(6)]) == 6
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not slept.query()
+    torch.cuda.synchronize()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_only_pixels_move(photo_paths, workers):
+    dataset = Deferring(photo_paths[:4], train_recipe())
+    ((images, labels),) = td.DataLoader(dataset, 4, num_workers=workers, pin_memory=bool(workers))
+    assert images.is_cuda and labels.is_pinned() and labels.numpy().tolist() == [0, 1, 2, 3]
+    ((_, labels),) = td.DataLoader(dataset, 4, num_workers=workers, move_all=True)
+    assert labels.is_cuda and labels.tolist() == [0, 1, 2, 3]
+    (moved,) = td.DataLoader(dataset, 4, batch_transform=lambda batch: [x.is_cuda for x in batch])
+    assert moved == [True, True]
+
+
+@pytest.mark.filterwarnings("ignore:torchdali has no kernel", "ignore:This dataset gives finished")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_pixels_from_the_fallback_move_and_plain_tensors_do_not(photo_paths, workers):
+    transform = v1.Compose([train_recipe(), v1.Lambda(lambda x: x)])
+    dataset = td.datasets.ImageList(photo_paths[:2], transform=transform)
+    assert next(iter(td.DataLoader(dataset, 2, num_workers=workers)))[0].is_cuda
+    plain = td.DataLoader(range(4), 4, num_workers=workers, pin_memory=True)
+    assert next(iter(plain)).is_pinned()
+
+
+def test_a_collate_fn_runs_on_the_callers_stream(photo_paths):
+    dataset = td.datasets.ImageList(photo_paths[:2], transform=train_recipe())
+    loader = td.DataLoader(dataset, 2, collate_fn=lambda _: [torch.cuda.current_stream()])
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        assert list(loader) == [[stream]]
+
+
+def test_each_epoch_looks_afresh_at_the_device(photo_paths):
+    loader = td.DataLoader(td.datasets.ImageList(photo_paths[:2], transform=train_recipe()), 2)
+    assert next(iter(loader))[0].device == torch.device("cuda", torch.cuda.current_device())
+    loader.device = "cpu"
+    assert next(iter(loader))[0].is_cpu
+
+
+def test_abandoned_epochs_keep_no_memory(photo_paths):
+    loader = td.DataLoader(td.datasets.ImageList(photo_paths, transform=train_recipe()), 16)
+    gc.collect()
+    allocated, reserved = torch.cuda.memory_allocated(), []
+    for _ in range(60):
+        next(iter(loader))
+        torch.cuda.synchronize()
+        reserved.append(torch.cuda.memory_reserved())
+    assert torch.cuda.memory_allocated() == allocated
+    assert reserved[-1] - reserved[20] < 64 << 20
+
+
+def test_under_compute_sanitizer(photos):
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
+    if not sanitizer:
+        pytest.skip("needs compute-sanitizer")
+    result = subprocess.run(
+        [
+            *(sanitizer, "--error-exitcode=9", "--report-api-errors=no", "--padding=256"),
+            *(sys.executable, "-m", "tests.cuda.sanitizer_workload", photos),
+        ],
+        # Inside torch's cached blocks an overrun would go unseen.
+        env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    assert "ERROR SUMMARY: 0 errors" in result.stdout and "finished" in result.stdout

@@ -1,0 +1,96 @@
+"""The GPU path on the host: the real reader, planner and kernel arithmetic, on CPU tensors."""
+
+import contextlib
+import ctypes
+import io
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from torchdali.cuda import decoders
+from torchdali.cuda.gpu import Gpu
+from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg
+from torchdali.loader import explain, gpu_collate, options, prefetch
+from torchdali.native.abi import CONSTANTS, CSRC
+from torchdali.native.library import Library
+
+SOURCES = [CSRC / name for name in ("error.cpp", "io/read.cpp", "jpeg/header.cpp")]
+SOURCES += [CSRC / "augment/layout.cpp", Path(__file__).parent / "csrc/host_augment.cpp"]
+
+
+def build_library(target):
+    flags = ["-std=c++17", "-O2", "-ffp-contract=off", "-fPIC", "-shared", "-pthread"]
+    subprocess.run(["g++", *flags, f"-I{CSRC}", *SOURCES, "-o", target], check=True)
+    return Library(target)
+
+
+class Done:
+    def synchronize(self):
+        pass
+
+
+class HostGpu(Gpu):
+    def __init__(self, library):
+        self.device = torch.device("cpu", 0)
+        self.library = library
+        self.stream_handle = 0
+
+    def adopt_thread(self):
+        pass
+
+    def activate(self):
+        return contextlib.nullcontext()
+
+    def mark(self):
+        return Done()
+
+    def pinned(self, size):
+        return torch.empty(size, dtype=torch.uint8)
+
+    def scratch(self, size):
+        return super().scratch(size).fill_(0xA5)  # so that a read of unwritten memory shows
+
+
+class HostNvJpeg(NvJpeg):
+    """Takes the layouts that the engines give as RGB, and fails on files that hold `FAILS`."""
+
+    FAILS = b"nvJPEG fails on this file"
+
+    def __init__(self):
+        self.hardware = True
+        self.description = "nvJPEG emulated"
+        self.takes = np.zeros(CONSTANTS["NO_ROOM"] + 1, bool)
+        self.takes[[LAYOUTS.index("GREY"), LAYOUTS.index("444")]] = True
+
+    def submit(self, jpegs):
+        for jpeg in jpegs:
+            data = ctypes.string_at(int(jpeg["data"]), int(jpeg["size"]))
+            jpeg["decoded"] = self.FAILS not in data
+            if jpeg["decoded"] and not jpeg["planar"]:
+                pixels = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+                write_plane(jpeg, 0, pixels.reshape(len(pixels), -1))
+
+
+def write_plane(jpeg, plane, rows):
+    for y, row in enumerate(rows):
+        ctypes.memmove(
+            int(jpeg["plane"][plane] + y * jpeg["pitch"][plane]), row.tobytes(), len(row)
+        )
+
+
+def emulate(monkeypatch, gpu):
+    """Makes device="cuda" run on `gpu`. device="cpu" still runs the CPU twins."""
+    decoder = HostNvJpeg()
+    monkeypatch.setattr(
+        options,
+        "current_device",
+        lambda wanted, _: torch.device("cpu") if wanted == "cpu" else gpu.device,
+    )
+    monkeypatch.setattr(options.Options, "on_gpu", property(lambda o: o.device.index == 0))
+    monkeypatch.setattr(decoders, "_best", lambda _: decoder)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
+    for module in (explain, gpu_collate, prefetch):
+        monkeypatch.setattr(module, "gpu_for", lambda _: gpu)

@@ -1,0 +1,239 @@
+"""`defer`, collate functions, the fallback, `wrap` and `GpuCollate`."""
+
+import dataclasses
+import io
+import os
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils import data
+from torchvision import transforms as v1
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+import torchdali as td
+from tests.helpers import (
+    Deferring,
+    as_is,
+    assert_as_torch,
+    assert_same,
+    encode,
+    load_all,
+    picture,
+    pillow_pixels,
+    seeded,
+    small,
+    train_recipe,
+    unzip,
+)
+from torchdali.loader import prepare
+
+FILES = [encode(picture(seed, 30 + seed), subsampling=seed % 3) for seed in range(6)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    image: object
+    name: str
+    nothing: None = None
+
+
+class Nested(Deferring):
+    def __getitem__(self, index):
+        image = td.EncodedImage(self.items[index]).convert("RGB")
+        return {
+            "views": [self.transform(image), (self.transform(image),)],
+            "record": Record(td.defer(small())(image), f"file {index}"),
+            "size": torch.tensor(image.size),
+            "half": torch.tensor(index, dtype=torch.bfloat16),
+            "array": np.full((2, 2), index)[:, 0],
+            "cuda": torch.cuda.is_initialized() and data.get_worker_info() is not None,
+        }
+
+
+@pytest.mark.parametrize("context", [None, "fork", "spawn"])
+def test_pending_leaves_anywhere(context, device):
+    dataset = Nested(FILES, train_recipe(size=8))
+    options = {"num_workers": int(bool(context)), "multiprocessing_context": context}
+    (batch,) = td.DataLoader(dataset, 6, device=device, **options)
+    first, (second,) = batch["views"]
+    assert first.shape == second.shape == (6, 3, 8, 8)
+    assert (first != second).flatten(1).any(1).all()
+    assert_same(batch["record"].image, torch.stack([dataset[i]["record"].image for i in range(6)]))
+    assert batch["record"].name == [f"file {index}" for index in range(6)]
+    assert batch["size"].tolist() == [[30 + index, 30] for index in range(6)]
+    assert batch["half"].tolist() == batch["array"][:, 0].tolist() == list(range(6))
+    assert not batch["cuda"].any()
+
+
+def test_outside_our_loader_nothing_is_pending():
+    dataset = Deferring(FILES, small())
+    with Image.open(io.BytesIO(FILES[0])) as image:
+        assert_same(dataset[0][0], small()(image))
+    assert next(iter(data.DataLoader(dataset, 6, num_workers=1)))[0].shape == (6, 3, 12, 16)
+
+
+def test_a_pending_image_says_why_it_cannot_be_used(device):
+    dataset = Deferring(FILES, small())
+    dataset.transform = lambda image: td.defer(small())(image).float()
+    with pytest.raises(AttributeError, match="still pending"):
+        list(td.DataLoader(dataset, device=device))
+
+
+def test_a_dataset_may_reuse_its_file_and_its_buffer(device, tmp_path):
+    buffer = torch.zeros(3, 9, 9, dtype=torch.uint8)
+
+    def through_file(item):
+        (tmp_path / "scratch").write_bytes(item)
+        return td.EncodedImage(tmp_path / "scratch")
+
+    assert_as_torch(Deferring(FILES, small(), through_file), device, 6)
+    images, _ = load_all(Deferring(range(6), v1.CenterCrop(4), buffer.fill_), device)
+    assert [image.unique().item() for image in images] == list(range(6))
+
+
+class WithStandIn(Deferring):
+    def __getitem__(self, index):
+        return super().__getitem__(index) if index % 2 else (torch.ones(3, 12, 16), index)
+
+
+def test_a_finished_tensor_may_stand_in_for_some_images(device):
+    assert_as_torch(WithStandIn(FILES, small()), device, 3)
+
+
+def mixup(samples):
+    images, labels = data.default_collate(samples)
+    return v2.MixUp(num_classes=6)(images, labels.to(images.device))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_mixup_over_default_collate(device, workers):
+    dataset = Deferring(FILES, small())
+    ours = seeded(td.DataLoader, dataset, 3, collate_fn=mixup, num_workers=workers, device=device)
+    theirs = seeded(data.DataLoader, dataset, 3, collate_fn=mixup)
+    torch.testing.assert_close(ours, theirs, check_device=False)
+    ours = seeded(td.DataLoader, dataset, 3, batch_transform=v2.MixUp(num_classes=6), device=device)
+    torch.testing.assert_close(ours, theirs, check_device=False)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_different_sizes_go_to_a_collate_fn_or_give_a_clear_error(device, workers):
+    dataset = Deferring(FILES, v1.ToTensor())
+    assert_as_torch(dataset, device, 4, collate_fn=unzip, num_workers=workers)
+    with pytest.raises(
+        RuntimeError, match=r"sample 0 gives \[3, 30, 30\] and sample 1.*collate_fn"
+    ):
+        list(td.DataLoader(dataset, 4, num_workers=workers, device=device))
+
+
+@pytest.mark.filterwarnings("ignore:This dataset gives finished samples")
+def test_where_a_collate_fn_runs(device):
+    options = {"collate_fn": lambda _: os.getpid(), "num_workers": 1, "device": device}
+    assert list(td.DataLoader(Deferring(FILES, small()), 6, **options)) == [os.getpid()]
+    assert list(td.DataLoader(range(6), 6, **options)) != [os.getpid()]
+
+
+@pytest.mark.filterwarnings("ignore:The transforms of")
+def test_a_chain_that_ends_in_pil(folder, device):
+    dataset = ImageFolder(folder, v1.Resize((4, 5)))
+    expected = [image for image, _ in dataset]
+    ((images, _),) = td.DataLoader(dataset, 12, collate_fn=unzip, device=device)
+    assert list(images) == expected
+    ((images, _),) = td.DataLoader(dataset, 12, device=device)
+    assert_same(list(images), [v1.functional.pil_to_tensor(image) for image in expected])
+
+
+def invert(image):
+    assert type(image) in (Image.Image, torch.Tensor)
+    assert isinstance(image, Image.Image) or image.is_cpu
+    return v1.functional.invert(image)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("place", range(4))
+def test_an_unknown_callable_runs_on_torchvisions_types(place, workers, folder, device):
+    steps = [v1.Resize((12, 16)), v1.ToTensor(), v1.Normalize(0.5, 0.25)]
+    steps.insert(place, invert)
+    dataset = ImageFolder(folder, v1.Compose(steps))
+    loader = td.DataLoader(dataset, 4, num_workers=workers, device=device)
+    with pytest.warns(UserWarning, match=f"no kernel for invert.*first {place + 1} of 4") as caught:
+        ours = [*loader, *loader]
+    assert sum("no kernel" in str(warning.message) for warning in caught) == 1
+    assert_same(ours, seeded(data.DataLoader, dataset, 4, epochs=2))
+    assert loader.stats()["augmented"]["gpu"] == (24 if device == "cuda" and place < 3 else 0)
+    assert "invert (no kernel)" in loader.explain()
+
+
+@pytest.mark.filterwarnings("ignore:torchdali has no kernel")
+def test_several_views_from_the_fallback(folder, device):
+    steps = [v1.Resize((12, 16)), v1.ToTensor(), v1.FiveCrop(4)]
+    assert_as_torch(ImageFolder(folder, v1.Compose(steps)), device, 4)
+
+
+def test_pixels_that_the_kernels_do_not_take_stay_on_the_cpu_visibly(kernel_device, monkeypatch):
+    images = [picture(0).convert("RGBA"), picture(1).convert("P")]
+    with pytest.warns(UserWarning, match="ran on the CPU"):
+        assert_as_torch(Deferring(images, small(), as_is), kernel_device)
+    monkeypatch.setattr(prepare, "MAX_SENT_BYTES", 1000)
+    ours, _ = load_all(Deferring([picture(0)], small(), as_is), kernel_device)
+    assert_same(ours, [small()(picture(0))])
+
+
+def test_torchvisions_own_errors_come_through(folder, device):
+    with pytest.raises(TypeError, match="should be Tensor Image"):
+        list(td.DataLoader(ImageFolder(folder, v1.Normalize(0, 1)), device=device))
+    dataset = ImageFolder(folder, v1.Compose([v1.RandomCrop(41), v1.ToTensor()]))
+    with pytest.raises(ValueError, match=r"000.jpg: RandomCrop\(41\) does not fit its 40x48"):
+        list(td.DataLoader(dataset, 12, device=device))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 5, "shuffle": True, "drop_last": True, "num_workers": 1},
+        {"batch_sampler": [[1, 2], [0]], "collate_fn": unzip},
+        {"batch_size": None},
+    ],
+)
+def test_wrap(folder, device, options):
+    def theirs():
+        return data.DataLoader(ImageFolder(folder, small()), **options)
+
+    assert_same(seeded(lambda: td.wrap(theirs(), device=device)), seeded(theirs))
+    assert td.wrap(td.wrap(theirs(), on_error="skip"), num_workers=0).on_error == "skip"
+
+
+def test_gpu_collate(device):
+    samples = [{"image": td.EncodedImage(file), "label": i} for i, file in enumerate(FILES)]
+    collate = td.GpuCollate(small(), device=device)
+    batches = list(data.DataLoader(samples, 3, collate_fn=collate))
+    expected = seeded(data.DataLoader, Deferring(FILES, small()), 3)
+    assert_same([[batch["image"], batch["label"]] for batch in batches], expected)
+    assert collate.stats()["samples"] == 6
+
+    first, again = (td.GpuCollate(train_recipe(), device=device, seed=1) for _ in range(2))
+    batch = first(samples)
+    assert_same(batch, again(samples))
+    assert not torch.equal(batch["image"], first(samples)["image"])
+    with pytest.raises(RuntimeError, match="num_workers=0"):
+        list(data.DataLoader(samples, 3, collate_fn=collate, num_workers=1))
+
+
+def test_decode_jpeg(device):
+    assert_same(td.ops.decode_jpeg(FILES, device), [pillow_pixels(file) for file in FILES])
+    assert td.ops.decode_jpeg([], device) == []
+    with pytest.raises(td.DecodeError, match=r"sample 1.*not an image"):
+        td.ops.decode_jpeg([FILES[0], b"text"], device)
+
+
+def test_explain(folder, kernel_device):
+    loader = td.DataLoader(ImageFolder(folder, train_recipe()), 4, device=kernel_device)
+    source, decode, kernel, output = loader.explain().splitlines()
+    assert source == "source   ImageFolder, 12 files, read by 3 native threads"
+    assert decode.startswith("decode   nvJPEG")
+    assert kernel == "kernel   RandomResizedCrop(224) + RandomHorizontalFlip + ToTensor + Normalize"
+    assert output.startswith("output   float32 [4, 3, 224, 224] on ")
+    own = td.DataLoader(Deferring(FILES, v1.Resize(9)), device=kernel_device).explain()
+    assert "kernel   Resize(9)\noutput   uint8 [1, 3, H, W]" in own

@@ -1,0 +1,1 @@
+"""Speed and memory targets, with the peers in the same run: `python -m benchmarks FOLDER`."""

@@ -1,0 +1,32 @@
+"""Timing a run."""
+
+import itertools
+import os
+import time
+
+import torch
+
+
+def _busy_seconds():
+    """Over the whole machine, so that worker processes and the kernel's share count."""
+    with open("/proc/stat") as file:
+        user, nice, system, _, _, irq, soft_irq = map(int, file.readline().split()[1:8])
+    return (user + nice + system + irq + soft_irq) / os.sysconf("SC_CLK_TCK")
+
+
+def timed(work):
+    """`work` returns how many images it went through."""
+    torch.cuda.synchronize()
+    start, busy = time.perf_counter(), _busy_seconds()
+    images = work()
+    torch.cuda.synchronize()
+    seconds = time.perf_counter() - start
+    return {"rate": images / seconds, "cores": (_busy_seconds() - busy) / seconds}
+
+
+def consume(batches, count=None, device="cuda"):
+    images = 0
+    for pixels, labels in itertools.islice(batches, count):
+        images += len(pixels.to(device, non_blocking=True))
+        labels.to(device, non_blocking=True)
+    return images

@@ -9,6 +9,8 @@ import torch
 from tests import emulation
 from tests.helpers import write_pictures
 from torchdali.cli.sample_images import write_folder
+from torchdali.cuda import decoders
+from torchdali.cuda.nvjpeg import NvJpeg
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -22,6 +24,12 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+    parser.addoption("--no-engines", action="store_true", help="hide the GPU's JPEG engines")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-engines"):
+        decoders.NvJpeg = lambda gpu, hardware: NvJpeg(gpu, hardware=False)
 
 
 def pytest_runtest_setup(item):
@@ -68,6 +76,8 @@ def host_gpu(tmp_path_factory):
 def _device(request, monkeypatch):
     if request.param == "emulated":
         emulation.emulate(monkeypatch, request.getfixturevalue("host_gpu"))
+    elif request.param == "cuda":
+        emulation.ensure_exact_decoder(monkeypatch)
     return "cpu" if request.param == "cpu" else "cuda"
 
 

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from torchdali.cuda import decoders
-from torchdali.cuda.gpu import Gpu
+from torchdali.cuda.gpu import Gpu, gpu_for
 from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg
 from torchdali.loader import explain, gpu_collate, options, prefetch
 from torchdali.native.abi import CONSTANTS, CSRC
@@ -59,7 +59,8 @@ class HostNvJpeg(NvJpeg):
 
     FAILS = b"nvJPEG fails on this file"
 
-    def __init__(self):
+    def __init__(self, copy=ctypes.memmove):
+        self.copy = copy
         self.hardware = True
         self.description = "nvJPEG emulated"
         self.takes = np.zeros(CONSTANTS["NO_ROOM"] + 1, bool)
@@ -71,14 +72,25 @@ class HostNvJpeg(NvJpeg):
             jpeg["decoded"] = self.FAILS not in data
             if jpeg["decoded"] and not jpeg["planar"]:
                 pixels = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
-                write_plane(jpeg, 0, pixels.reshape(len(pixels), -1))
+                write_plane(jpeg, 0, pixels.reshape(len(pixels), -1), self.copy)
 
 
-def write_plane(jpeg, plane, rows):
-    for y, row in enumerate(rows):
-        ctypes.memmove(
-            int(jpeg["plane"][plane] + y * jpeg["pitch"][plane]), row.tobytes(), len(row)
-        )
+def write_plane(jpeg, plane, rows, copy=ctypes.memmove):
+    data = np.pad(rows, ((0, 0), (0, jpeg["pitch"][plane] - rows.shape[1]))).tobytes()
+    copy(int(jpeg["plane"][plane]), data, len(data))
+
+
+def _copy_to_gpu(address, data, size):
+    driver = ctypes.CDLL("libcuda.so.1")
+    assert driver.cuMemcpyHtoD_v2(ctypes.c_uint64(address), data, ctypes.c_size_t(size)) == 0
+    torch.cuda.synchronize()
+
+
+def ensure_exact_decoder(monkeypatch):
+    """Only the engines give Pillow's exact pixels. On a GPU without them, a stand-in does."""
+    if not decoders.choose(gpu_for(torch.device("cuda", 0)), "nvjpeg").hardware:
+        decoder = HostNvJpeg(_copy_to_gpu)
+        monkeypatch.setattr(decoders, "_best", lambda _: decoder)
 
 
 def emulate(monkeypatch, gpu):

@@ -7,6 +7,7 @@ import numpy.typing as npt
 
 Keys = npt.NDArray[np.uint64]
 Ints = npt.NDArray[np.int64]
+Units = npt.NDArray[np.float64]  # in [0, 1)
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -31,11 +32,11 @@ def image_keys(epoch: int, positions: npt.ArrayLike, leaf: int) -> Keys:
     return derive(derive(np.array([epoch], np.uint64), positions), leaf)
 
 
-def uniform(keys: Keys, count: int) -> npt.NDArray[np.float64]:
+def uniform(keys: Keys, count: int) -> Units:
     """`count` numbers in [0, 1) for each key."""
     return (derive(keys[:, None], np.arange(count)) >> np.uint64(11)) * 2.0**-53
 
 
-def below(unit: npt.NDArray[np.float64], limit: Ints | int) -> Ints:
+def below(unit: Units, limit: Ints | int) -> Ints:
     """Uniform integers in [0, limit), from numbers in [0, 1)."""
     return (unit * limit).astype(np.int64)

@@ -1,4 +1,4 @@
-"""A job on its way from a worker: its arrays in one shared tensor, the rest in one pickle.
+"""A job on its way from a worker: its arrays in one shared block, the rest in one pickle.
 
 torch would send each tensor of each sample through a file descriptor of its own, and each
 file's bytes through a pipe.
@@ -8,14 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import io
+import mmap
+import os
 import pickle
+from multiprocessing.reduction import DupFd
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 import torch
 
+from torchdali.core.outcome import Outcome
 from torchdali.cuda.gpu import offsets_of
 from torchdali.loader.job import Job
+
+Spans = list[tuple[int, int]]
 
 
 class _Pickler(pickle.Pickler):
@@ -28,31 +35,49 @@ class _Pickler(pickle.Pickler):
 
 
 class Parcel:
+    """Made from a job in a worker. Unpickling it gives the job."""
+
     def __init__(self, job: Job) -> None:
-        self._outcome = job.outcome  # its pieces are in shared memory already
         buffers: list[pickle.PickleBuffer] = []
-        self._groups = _dump(job.groups, buffers)
-        self._group_buffers = len(buffers)
-        self._rest = _dump((job.task, job.samples, job.owners), buffers)
+        groups = _dump(job.groups, buffers)
+        of_groups = len(buffers)
+        rest = _dump((job.task, job.samples, job.owners), buffers)
 
-        views = [buffer.raw() for buffer in buffers]
-        sizes = np.array([view.nbytes for view in views], np.int64)
-        offsets, size = offsets_of(sizes)
-        self._spans = list(zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True))
-        storage = torch.UntypedStorage._new_shared(max(size, 1))
-        self._bytes = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-        shared = self._bytes.numpy().data
-        for (start, end), view in zip(self._spans, views, strict=True):
-            shared[start:end] = view
+        sizes = np.array([buffer.raw().nbytes for buffer in buffers], np.int64)
+        offsets, _ = offsets_of(sizes)
+        spans = list(zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True))
+        shared = _share(buffers, offsets.tolist()) if sizes.any() else None
+        # The outcome's pieces are in torch's shared memory already.
+        self._contents = shared, groups, spans[:of_groups], rest, spans[of_groups:], job.outcome
 
-    def open(self) -> Job:
-        shared = self._bytes.numpy().data
-        views = [shared[start:end] for start, end in self._spans]
-        groups = pickle.loads(self._groups, buffers=views[: self._group_buffers])
-        # Copies, or a label that the caller keeps would keep the whole batch's bytes.
-        copies = [bytearray(view) for view in views[self._group_buffers :]]
-        task, samples, owners = pickle.loads(self._rest, buffers=copies)
-        return Job(task, samples, owners, groups, self._outcome)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open, self._contents
+
+
+def _share(buffers: list[pickle.PickleBuffer], offsets: list[int]) -> Any:
+    # Writing to a file takes half the time of filling a mapping, which faults on each page.
+    in_memory = hasattr(os, "memfd_create")  # some builds of Python lack it
+    file = open(os.memfd_create("torchdali"), "wb") if in_memory else TemporaryFile(dir="/dev/shm")
+    with file:
+        for buffer, offset in zip(buffers, offsets, strict=True):
+            file.seek(offset)
+            file.write(buffer.raw())
+        file.flush()
+        return DupFd(file.fileno())
+
+
+def _open(
+    shared: Any, groups: bytes, group_spans: Spans, rest: bytes, spans: Spans, outcome: Outcome
+) -> Job:
+    memory = memoryview(b"")
+    if shared is not None:
+        with open(shared.detach(), "rb") as file:
+            memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    views = [memory[start:end] for start, end in group_spans]
+    # Copies, or a label that the caller keeps would keep the whole batch's bytes.
+    copies = [bytearray(memory[start:end]) for start, end in spans]
+    task, samples, owners = pickle.loads(rest, buffers=copies)
+    return Job(task, samples, owners, pickle.loads(groups, buffers=views), outcome)
 
 
 def _dump(value: Any, buffers: list[pickle.PickleBuffer]) -> bytes:

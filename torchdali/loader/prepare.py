@@ -5,6 +5,7 @@ This runs in the workers where there are any, so it never touches CUDA.
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,20 +13,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
 from torchvision import tv_tensors
 
-from torchdali.core.draws import Keys, image_keys
+from torchdali.core.draws import Keys, Units, image_keys
 from torchdali.core.errors import DecodeError
-from torchdali.core.outcome import Piece
 from torchdali.core.pending import Pending
 from torchdali.core.tree import map_leaves
 from torchdali.cuda.work import Group
+from torchdali.loader.blocks import Blocks
 from torchdali.loader.job import Job, Slot, Task
 from torchdali.media.encoded import EncodedImage
 from torchdali.transforms._lower import TO_TENSOR, Chain, Link, first_lowered, ops_of
 from torchdali.transforms._op import DECODED, Form, SizeError, form_of, size_of
-from torchdali.transforms._trace import Recipe, result_form, run_twin
+from torchdali.transforms._trace import Recipe, result_form, run_twin, units
 
 # Sending more decoded bytes than this costs more than shrinking the image in the worker, and
 # a few batches of such images would fill /dev/shm.
@@ -66,7 +66,8 @@ class Preparation:
         self._route = route
         self._leaf = 0  # counts within a sample
         self._groups: defaultdict[Any, list[Any]] = defaultdict(list)
-        self._finished: defaultdict[Any, list[tuple[Slot, torch.Tensor]]] = defaultdict(list)
+        self._finished = Blocks(route.stacks)
+        self._units: dict[tuple[int, int, int], Units] = {}
         self.has_leaves = False
 
     def add(self, sample: Any) -> None:
@@ -86,11 +87,7 @@ class Preparation:
             job.groups.append(
                 Group(recipe, encoded, exif_transpose, items, names, np.array(slots), keys)
             )
-        for (kind, *_), finished in self._finished.items():
-            slots, tensors = map(list, zip(*finished, strict=True))
-            # In a worker, default_collate stacks straight into shared memory.
-            pixels = default_collate(tensors)
-            job.outcome.pieces.append(Piece(pixels, np.array(slots), kind is tv_tensors.Image))
+        job.outcome.pieces = self._finished.pieces()
         return job
 
     def _keys(self, rows: list[int], leaf: int) -> Keys:
@@ -140,27 +137,39 @@ class Preparation:
         if handover:
             outcome.notes.setdefault(*fallback_note(chain))
 
-        key = self._keys([row], self._leaf)
         for place, link in enumerate(chain):
             if self._route.on_gpu and place >= handover and (form := form_of(value)):
                 recipe = self._route.recipe(chain, place, form)
                 if recipe and _can_send(value, form):
                     return self._send((recipe, False, None), _pixels_of(value), name)
-            value = _run_link(link, place, key, value, name)
+            value = self._run_link(link, place, value, name)
 
         outcome.augmented["cpu"] += 1
         if self._route.on_gpu and (handover < len(chain) or not chain):
             outcome.notes.setdefault("kept", _KEPT_ON_CPU.format(name=name))
         if self._route.stacks and (form := form_of(value)) and form.kind == "pil":
             value = TO_TENSOR[0].transform(value)
-        return map_leaves(value, torch.Tensor, self._keep)
+        views = itertools.count()
+        return map_leaves(value, torch.Tensor, lambda tensor: self._keep(tensor, next(views)))
 
-    def _keep(self, tensor: torch.Tensor) -> Any:
+    def _run_link(self, link: Link, place: int, value: Any, name: str) -> Any:
+        if link.op is None or form_of(value) is None:
+            return link.transform(value)
+        # For the whole batch at once: NumPy takes as long for one sample as for all.
+        key = self._leaf, place, link.op.draws
+        if key not in self._units:
+            rows = list(range(len(self._job.task.indices)))
+            self._units[key] = units(link.op, place, self._keys(rows, self._leaf))
+        try:
+            return run_twin(link.op, self._units[key][len(self._job.samples)], value)
+        except SizeError as error:
+            raise ValueError(f"{name}: {error}.") from None
+
+    def _keep(self, tensor: torch.Tensor, view: int) -> Any:
         if type(tensor) not in (torch.Tensor, tv_tensors.Image) or not tensor.numel():
             return tensor
-        slot = self._new_slot()
-        key = type(tensor), tensor.shape, tensor.dtype, self._leaf
-        self._finished[key].append((slot, tensor.detach().as_subclass(torch.Tensor)))
+        slot, remaining = self._new_slot(), len(self._job.task.indices) - len(self._job.samples)
+        self._finished.add(slot, tensor, (self._leaf, view), remaining)
         return slot
 
 
@@ -169,15 +178,6 @@ _KEPT_ON_CPU = (
     f"pixels of uint8 or float32, at most {MAX_SENT_BYTES >> 20} MB of them unless they are still "
     "encoded, in a chain that ends in a tensor. loader.stats() counts such images."
 )
-
-
-def _run_link(link: Link, place: int, key: Keys, value: Any, name: str) -> Any:
-    if link.op is None or form_of(value) is None:
-        return link.transform(value)
-    try:
-        return run_twin(link.op, place, key, value)
-    except SizeError as error:
-        raise ValueError(f"{name}: {error}.") from None
 
 
 def _can_send(image: Any, form: Form) -> bool:

@@ -50,10 +50,6 @@ def _send(fetched: Any) -> Parcel | Plain:
     return Parcel(fetched) if isinstance(fetched, Job) else fetched
 
 
-def _receive(sent: Parcel | Plain) -> Job | Plain:
-    return sent.open() if isinstance(sent, Parcel) else sent
-
-
 class _Tasks:
     """The inner loader's sampler: the tasks of the current epoch."""
 
@@ -102,7 +98,7 @@ class Workers:
         if isinstance(self._inner.dataset, _Streamed):
             self._inner.dataset.key.numpy().view("u8")[0] = key
         self._tasks.current = tasks
-        return map(_receive, iter(self._inner))
+        return iter(self._inner)
 
 
 def _looks(fetcher: Fetcher) -> list[Any]:

@@ -75,7 +75,8 @@ def decode(
         image.load()
         if exif_transpose:
             ImageOps.exif_transpose(image, in_place=True)
-        return image.convert(mode)
+        # convert() would copy the pixels even where the mode is right.
+        return image._new(image.im) if image.mode == mode else image.convert(mode)
 
 
 def header(source: Encoded, name: str, exif_transpose: bool) -> tuple[int, int, int]:

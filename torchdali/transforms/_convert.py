@@ -105,15 +105,18 @@ def _lower_to_tensor(transform: Any, v2: bool) -> Op | None:
 
 
 def _lower_normalize(transform: Any, v2: bool) -> Op | None:
-    mean, std = (np.array(_as_list(values), float) for values in (transform.mean, transform.std))
-    if mean.shape not in ((1,), (3,)) or std.shape not in ((1,), (3,)):
+    mean, std = _per_channel(transform.mean), _per_channel(transform.std)
+    return Normalize("Normalize", v2, mean, std) if mean and std else None
+
+
+def _per_channel(values: Any) -> tuple[float, ...] | None:
+    items = list(values) if np.iterable(values) else [values]
+    if len(items) not in (1, 3) or any(getattr(item, "ndim", 0) for item in items):
         return None
-    return Normalize("Normalize", v2, tuple(mean.tolist()), tuple(std.tolist()))
-
-
-def _as_list(values: Any) -> list[Any]:
-    items = values if np.iterable(values) else [values]
-    return [item.tolist() if isinstance(item, torch.Tensor) else item for item in items]
+    try:
+        return tuple(map(float, items))
+    except TypeError:
+        return None
 
 
 def _lower_rewrap(transform: Any, v2: bool) -> Op:

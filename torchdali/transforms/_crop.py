@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torchvision.transforms.functional import pil_to_tensor
 
-from torchdali.core.draws import Ints, Keys, below, uniform
+from torchdali.core.draws import Ints, Units, below
 from torchdali.transforms import _steps
 from torchdali.transforms._op import (
     KINDS,
@@ -32,9 +32,10 @@ Margins = tuple[int, int, int, int]  # left, top, right, bottom
 class RandomFlip(Op):
     vertical: bool
     probability: float
+    draws = 1
 
-    def draw(self, keys: Keys, height: Ints, width: Ints) -> Ints:
-        return (uniform(keys, 1) < self.probability).astype(np.int64)
+    def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
+        return (unit < self.probability).astype(np.int64)
 
     def twin(self, image: Any, *parameters: int) -> Any:
         flip = self.functional.vflip if self.vertical else self.functional.hflip
@@ -99,8 +100,9 @@ def _fill_of(op: Pad, form: Form) -> tuple[float, ...]:
 class RandomCrop(Pad):
     size: tuple[int, int]
     pad_if_needed: bool
+    draws = 2
 
-    def draw(self, keys: Keys, height: Ints, width: Ints) -> Ints:
+    def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
         left, top, right, bottom = self.margins
         spare = np.stack([height + top + bottom, width + left + right], 1) - self.size
         short = (spare < 0).any(1)
@@ -112,7 +114,7 @@ class RandomCrop(Pad):
                 "Resize it first, or pass pad_if_needed=True",
             )
         # What a side lacks is added at both of its ends.
-        return np.hstack([np.maximum(-spare, 0), below(uniform(keys, 2), np.abs(spare) + 1)])
+        return np.hstack([np.maximum(-spare, 0), below(unit, np.abs(spare) + 1)])
 
     def twin(self, image: Any, *parameters: int) -> Any:
         for margins in self._paddings(np.array([parameters])):

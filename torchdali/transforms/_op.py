@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import functional as v1_functional
 from torchvision.transforms.v2 import functional as v2_functional
 
-from torchdali.core.draws import Ints, Keys
+from torchdali.core.draws import Ints, Units
 from torchdali.transforms._steps import Step
 
 DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
@@ -77,14 +77,15 @@ class Op:
 
     name: str
     v2: bool
+    draws: ClassVar[int] = 0  # how many uniform numbers `draw` takes for each image
 
     @property
     def functional(self) -> Any:
         return v2_functional if self.v2 else v1_functional
 
-    def draw(self, keys: Keys, height: Ints, width: Ints) -> Ints:
+    def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
         """A row of parameters for each image, with torchvision's distribution."""
-        return np.empty((len(keys), 0), np.int64)
+        return np.empty((len(unit), 0), np.int64)
 
     def twin(self, image: Any, *parameters: int) -> Any:
         """torchvision's own function, called with one row of parameters."""

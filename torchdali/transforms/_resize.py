@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torchvision.transforms import InterpolationMode
 
-from torchdali.core.draws import Ints, Keys, below, uniform
+from torchdali.core.draws import Ints, Units, below
 from torchdali.transforms._op import Form, Lowering, Op, label, pair, sides
 from torchdali.transforms._steps import Crop, Resample, Step
 
@@ -53,9 +53,9 @@ class Resize(_Resampling):
     size: tuple[int, ...]  # (height, width), (shorter side,), or () for `max_size` alone
     max_size: int | None
 
-    def draw(self, keys: Keys, height: Ints, width: Ints) -> Ints:
+    def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
         if len(self.size) == 2:
-            return np.tile(np.array(self.size, np.int64), (len(keys), 1))
+            return np.tile(np.array(self.size, np.int64), (len(unit), 1))
         short, long = np.minimum(height, width), np.maximum(height, width)
         if self.size:
             short, long = np.full_like(short, self.size[0]), self.size[0] * long // short
@@ -78,9 +78,9 @@ class RandomResizedCrop(_Resampling):
     size: tuple[int, int]
     scale: tuple[float, float]
     ratio: tuple[float, float]
+    draws = 2 * _ATTEMPTS + 2
 
-    def draw(self, keys: Keys, height: Ints, width: Ints) -> Ints:
-        unit = uniform(keys, 2 * _ATTEMPTS + 2)
+    def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
         low, high = map(math.log, self.ratio)
         share = self.scale[0] + (self.scale[1] - self.scale[0]) * unit[:, :_ATTEMPTS]
         aspect = np.exp(low + (high - low) * unit[:, _ATTEMPTS:-2])
@@ -88,7 +88,7 @@ class RandomResizedCrop(_Resampling):
         heights, widths = np.rint(np.sqrt(area / aspect)), np.rint(np.sqrt(area * aspect))
         fits = (heights > 0) & (heights <= height[:, None]) & (widths > 0)
         fits &= widths <= width[:, None]
-        found, first = fits.any(1), (np.arange(len(keys)), fits.argmax(1))
+        found, first = fits.any(1), (np.arange(len(unit)), fits.argmax(1))
 
         narrowest, widest = self.ratio
         central_h = np.where(width / height < narrowest, np.rint(width / narrowest), height)

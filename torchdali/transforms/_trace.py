@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from torchdali.core.draws import Ints, Keys, derive
-from torchdali.transforms._op import Form, Op, SizeError, size_of
+from torchdali.core.draws import Ints, Keys, Units, derive, uniform
+from torchdali.transforms._op import Form, Op, PixelOp, SizeError, size_of
 from torchdali.transforms._steps import Step, size_after
 
 
@@ -30,11 +30,16 @@ class Trace:
     form: Form
 
 
+def units(op: Op, place: int, keys: Keys) -> Units:
+    """The random numbers of the op at this place in its chain."""
+    return uniform(derive(keys, place), op.draws) if op.draws else np.empty((len(keys), 0))
+
+
 def trace(recipe: Recipe, keys: Keys, height: Ints, width: Ints) -> Trace:
     steps: list[Step] = []
     form = recipe.form
     for place, op in enumerate(recipe.ops, recipe.first):
-        parameters = op.draw(derive(keys, place), height, width)
+        parameters = op.draw(units(op, place, keys), height, width)
         for step in op.steps(parameters, height, width, form):
             height, width = size_after(step, height, width)
             smaller = np.minimum(height, width)
@@ -56,13 +61,15 @@ def result_form(recipe: Recipe) -> Form | None:
     side = np.array([1 << 15])  # large enough for any crop
     try:
         for op in recipe.ops:
-            op.steps(op.draw(np.zeros(1, np.uint64), side, side), side, side, form)
+            op.steps(op.draw(np.zeros((1, op.draws)), side, side), side, side, form)
             form = op.form_after(form)
     except (TypeError, ValueError, RuntimeError):
         return None
     return form
 
 
-def run_twin(op: Op, place: int, key: Keys, image: Any) -> Any:
+def run_twin(op: Op, unit: Units, image: Any) -> Any:
+    if isinstance(op, PixelOp):
+        return op.twin(image)
     height, width = (np.array([side]) for side in size_of(image))
-    return op.twin(image, *op.draw(derive(key, place), height, width)[0].tolist())
+    return op.twin(image, *op.draw(unit[None], height, width)[0].tolist())

@@ -13,6 +13,7 @@ from PIL import Image
 
 from benchmarks.measure import timed
 from benchmarks.workload import BATCH
+from torchdali.cuda.gpu import aligned
 from torchdali.native.library import nvjpeg_candidates
 
 _HARDWARE, _RGB_INTERLEAVED, _BATCHES_A_RUN = 3, 5, 120
@@ -24,7 +25,9 @@ def _batch(paths):
     for target, path in zip(targets, paths, strict=True):
         with Image.open(path) as image:
             pixels.append(
-                torch.empty(image.height, 3 * image.width, dtype=torch.uint8, device="cuda")
+                torch.empty(
+                    image.height, aligned(3 * image.width, 256), dtype=torch.uint8, device="cuda"
+                )
             )
         files.append(torch.from_numpy(np.fromfile(path, np.uint8)).pin_memory())
         target[0], target[4] = pixels[-1].data_ptr(), pixels[-1].stride(0)

@@ -142,18 +142,32 @@ int layout_of(const Header& header) {
   }
 }
 
+// The first 0xFF from `at` on that is not followed by a stuffed zero, or -1.
+int64_t next_marker(Bytes scan, int64_t at) {
+  // The compiler vectorises this loop. memchr would stop at each of the hundreds of stuffed bytes.
+  constexpr int kChunk = 256;
+  for (; at + kChunk < scan.size; at += kChunk) {
+    const uint8_t* chunk = scan.data + at;
+    uint8_t found = 0;
+    for (int i = 0; i < kChunk; ++i) found |= (chunk[i] == 0xFF ? 0xFF : 0) & chunk[i + 1];
+    if (found) break;
+  }
+  for (; at + 1 < scan.size; ++at) {
+    if (scan[at] == 0xFF && scan[at + 1] != 0) return at;
+  }
+  return -1;
+}
+
 // The length of the entropy-coded data with its end marker, or 0 if it is visibly damaged.
 int64_t scan_length(Bytes scan, const Header& header, const TdFile& file) {
   const int across = header.sampling[0] >> 4, down = header.sampling[0] & 15;
   const int64_t mcus = ((file.width - 1) / (8 * across) + 1) * ((file.height - 1) / (8 * down) + 1);
   int64_t restarts = 0, at = 0;
   for (;; at += 2) {
-    const void* found = std::memchr(scan.data + at, 0xFF, scan.size - at);
-    if (!found) return 0;
-    at = static_cast<const uint8_t*>(found) - scan.data;
-    if (at + 1 == scan.size) return 0;
+    at = next_marker(scan, at);
+    if (at < 0) return 0;
     if (scan[at + 1] == kEnd) break;
-    if (scan[at + 1] != 0 && scan[at + 1] != kRestart0 + restarts++ % 8) return 0;
+    if (scan[at + 1] != kRestart0 + restarts++ % 8) return 0;
   }
   if (restarts != (header.restart_interval ? (mcus - 1) / header.restart_interval : 0)) return 0;
 

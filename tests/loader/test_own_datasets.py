@@ -28,7 +28,9 @@ from tests.helpers import (
     train_recipe,
     unzip,
 )
+from torchdali.core.pending import deferring
 from torchdali.loader import prepare
+from torchdali.media import encoded
 
 FILES = [encode(picture(seed, 30 + seed), subsampling=seed % 3) for seed in range(6)]
 
@@ -92,6 +94,32 @@ def test_a_dataset_may_reuse_its_file_and_its_buffer(device, tmp_path):
     assert_as_torch(Deferring(FILES, small(), through_file), device, 6)
     images, _ = load_all(Deferring(range(6), v1.CenterCrop(4), buffer.fill_), device)
     assert [image.unique().item() for image in images] == list(range(6))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_files_that_have_settled_are_read_by_the_loader(folder, device, workers, monkeypatch):
+    monkeypatch.setattr(encoded, "_SETTLED_SECONDS", -1)
+    monkeypatch.chdir(folder)
+    paths = [path.relative_to(folder) for path in sorted(folder.glob("*/*"))]
+    with deferring():
+        assert td.EncodedImage(paths[0])._data == str(folder / paths[0])
+    assert_as_torch(Deferring(paths, small()), device, 5, num_workers=workers)
+
+
+class Changing(Deferring):
+    def __getitem__(self, index):
+        steps = self.transform.transform.transforms
+        steps[0].size = (20 - index % 2, 20)
+        steps[2].mean[0] = index // 2
+        steps[2].std = torch.tensor([1.0, 2.0, 3.0 + index // 3])
+        steps[3:] = [v1.RandomVerticalFlip(1.0)] * (index == 5)
+        return super().__getitem__(index)
+
+
+def test_a_dataset_may_change_its_transform_between_samples(device):
+    steps = [v1.CenterCrop(20), v1.ToTensor(), v1.Normalize([0, 0, 0], 1)]
+    dataset = Changing(FILES, v1.Compose(steps))
+    assert_same(load_all(dataset, device)[0], [dataset[index][0] for index in range(6)])
 
 
 class WithStandIn(Deferring):

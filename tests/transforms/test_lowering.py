@@ -4,7 +4,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import torchdali as td
-from torchdali.transforms._lower import lower
+from torchdali.transforms._lower import Lowered, lower
 
 
 class OwnResize(v1.Resize):
@@ -56,3 +56,21 @@ def test_containers_are_flattened():
 def test_torchvisions_v2_names_are_exported():
     assert td.transforms.RandomResizedCrop is v2.RandomResizedCrop
     assert not hasattr(td.transforms, "NoSuchTransform")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda steps: steps.pop(),
+        lambda steps: setattr(steps[0], "max_size", 20),
+        lambda steps: steps[0].size.append(9),
+        lambda steps: steps[0].register_forward_hook(print),
+        lambda steps: setattr(steps[1], "std", torch.ones(3)),
+    ],
+)
+def test_a_lowered_transform_notices_a_change(change):
+    steps = [v2.Resize(8), v1.Normalize(torch.zeros(3), torch.ones(3))]
+    lowered = Lowered(td.defer(v1.Compose(steps)))
+    assert lowered.is_current()
+    change(steps)
+    assert not lowered.is_current()

@@ -29,16 +29,18 @@ class Pending:
 _local = threading.local()
 
 
-def is_deferring() -> bool:
-    # A process forked inside a fetch inherits the flag, but not the loader.
-    return getattr(_local, "pid", None) == os.getpid()
+def batch_memo() -> dict[Any, Any] | None:
+    """While our loader fetches on this thread, a place for what holds for that batch. Else None."""
+    pid, memo = getattr(_local, "fetch", (None, None))
+    # A process forked inside a fetch inherits it, but not the loader.
+    return memo if pid == os.getpid() else None
 
 
 @contextlib.contextmanager
 def deferring() -> Iterator[None]:
-    before = getattr(_local, "pid", None)
-    _local.pid = os.getpid()
+    before = getattr(_local, "fetch", (None, None))
+    _local.fetch = os.getpid(), {}
     try:
         yield
     finally:
-        _local.pid = before
+        _local.fetch = before

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import operator
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
@@ -34,11 +35,13 @@ def map_leaves(value: Any, kinds: type | tuple[type, ...], change: Callable[[Any
     """
     if isinstance(value, kinds):
         return change(value)
+    if type(value) in _ATOMS:
+        return value
     if isinstance(value, (tuple, list)):
         if _ATOMS.issuperset(map(type, value)):
             return value
         items = [map_leaves(item, kinds, change) for item in value]
-        if all(new is old for new, old in zip(items, value, strict=True)):
+        if all(map(operator.is_, items, value)):
             return value
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if isinstance(value, Mapping):

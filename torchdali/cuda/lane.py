@@ -152,7 +152,7 @@ class Lane:
         planes = Planes(nvjpeg, files)
         if len(self._planes) < planes.size:
             self._planes = torch.empty(0, device="cpu")
-            roomy = min(planes.size * 5 // 4, work.SCRATCH_BYTES)
+            roomy = min(planes.size * 9 // 8, work.SCRATCH_BYTES)
             self._planes = self._gpu.scratch(max(planes.size, roomy))
             # The block may be a recycled one that queued kernels still use.
             self._last_use = self._gpu.mark()

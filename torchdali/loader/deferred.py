@@ -10,16 +10,19 @@ import numpy as np
 import torch
 from PIL import Image
 
-from torchdali.core.pending import Pending, is_deferring
+from torchdali.core.pending import Pending, batch_memo
 from torchdali.core.tree import map_leaves
 from torchdali.media.encoded import EncodedImage
-from torchdali.transforms._lower import Wrapper, lower
+from torchdali.transforms._lower import Chain, Lowered, Wrapper
 
 
 class Deferred(Wrapper):
     def __call__(self, *inputs: Any) -> Any:
-        if is_deferring():
-            if len(inputs) == 1 and (pending := self._pending(inputs[0])):
+        if (memo := batch_memo()) is not None:
+            # A dataset may change its transform from one sample to the next.
+            if self not in memo or not memo[self].is_current():
+                memo[self] = Lowered(self)
+            if len(inputs) == 1 and (pending := _pending(inputs[0], memo[self].chain)):
                 return pending
             warnings.warn(
                 "defer(transform) was called on something other than one image, so the whole "
@@ -29,19 +32,19 @@ class Deferred(Wrapper):
         decoded = map_leaves(inputs, EncodedImage, EncodedImage._decode)
         return self.transform(*decoded) if self.transform else decoded[0]
 
-    def _pending(self, image: Any) -> Pending | None:
-        chain = lower(self.transform)
-        if isinstance(image, Pending):
-            return Pending(image.source, image.chain + chain)
-        if isinstance(image, EncodedImage):
-            return Pending(image, chain)
-        # The dataset may close or overwrite its image before the batch is complete.
-        if isinstance(image, (Image.Image, np.ndarray)):
-            return Pending(image.copy(), chain)
-        return Pending(image.clone(), chain) if isinstance(image, torch.Tensor) else None
-
     def __repr__(self) -> str:
         return f"defer({self.transform!r})"
+
+
+def _pending(image: Any, chain: Chain) -> Pending | None:
+    if isinstance(image, Pending):
+        return Pending(image.source, image.chain + chain)
+    if isinstance(image, EncodedImage):
+        return Pending(image, chain)
+    # The dataset may close or overwrite its image before the batch is complete.
+    if isinstance(image, (Image.Image, np.ndarray)):
+        return Pending(image.copy(), chain)
+    return Pending(image.clone(), chain) if isinstance(image, torch.Tensor) else None
 
 
 def defer(transform: Callable[..., Any] | None) -> Callable[..., Any]:

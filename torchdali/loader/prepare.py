@@ -66,6 +66,9 @@ class Preparation:
         self._route = route
         self._leaf = 0  # counts within a sample
         self._groups: defaultdict[Any, list[Any]] = defaultdict(list)
+        # Hashing a recipe costs as much as the rest of a sample, so each gets a number.
+        self._recipes: dict[Recipe, int] = {}
+        self._numbers: dict[tuple[int, int, Form], tuple[Chain, int | None]] = {}
         self._finished = Blocks(route.stacks)
         self._units: dict[tuple[int, int, int], Units] = {}
         self.has_leaves = False
@@ -80,18 +83,27 @@ class Preparation:
 
     def finish(self) -> Job:
         job = self._job
-        for (recipe, exif_transpose, item_type, leaf), members in self._groups.items():
+        recipes = list(self._recipes)
+        for (number, exif_transpose, item_type, leaf), members in self._groups.items():
             slots, items, names = map(list, zip(*members, strict=True))
             keys = self._keys([job.owners[slot] for slot in slots], leaf)
             encoded = item_type is not None
             job.groups.append(
-                Group(recipe, encoded, exif_transpose, items, names, np.array(slots), keys)
+                Group(recipes[number], encoded, exif_transpose, items, names, np.array(slots), keys)
             )
         job.outcome.pieces = self._finished.pieces()
         return job
 
     def _keys(self, rows: list[int], leaf: int) -> Keys:
         return image_keys(self._job.task.key, self._job.task.position + np.array(rows), leaf)
+
+    def _recipe_number(self, chain: Chain, first: int, form: Form) -> int | None:
+        key = id(chain), first, form
+        if (known := self._numbers.get(key)) is None:
+            recipe = self._route.recipe(chain, first, form)
+            number = self._recipes.setdefault(recipe, len(self._recipes)) if recipe else None
+            known = self._numbers[key] = chain, number  # holding the chain keeps its id unique
+        return known[1]
 
     def _new_slot(self) -> Slot:
         self._job.owners.append(len(self._job.samples))
@@ -113,8 +125,9 @@ class Preparation:
             (leaf.source, leaf.chain) if isinstance(leaf, Pending) else (leaf, TO_TENSOR)
         )
         result: Any
-        if isinstance(source, EncodedImage) and (recipe := self._route.recipe(chain, 0, DECODED)):
-            key = recipe, source._exif_transpose, type(source._data)
+        encoded = isinstance(source, EncodedImage)
+        if encoded and (number := self._recipe_number(chain, 0, DECODED)) is not None:
+            key = number, source._exif_transpose, type(source._data)
             result = self._send(key, source._data, source._name)
         else:
             start = time.perf_counter()
@@ -139,9 +152,9 @@ class Preparation:
 
         for place, link in enumerate(chain):
             if self._route.on_gpu and place >= handover and (form := form_of(value)):
-                recipe = self._route.recipe(chain, place, form)
-                if recipe and _can_send(value, form):
-                    return self._send((recipe, False, None), _pixels_of(value), name)
+                number = self._recipe_number(chain, place, form)
+                if number is not None and _can_send(value, form):
+                    return self._send((number, False, None), _pixels_of(value), name)
             value = self._run_link(link, place, value, name)
 
         outcome.augmented["cpu"] += 1

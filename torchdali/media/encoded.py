@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
+import time
 import warnings
 from typing import IO, Any
 
@@ -11,17 +13,19 @@ import numpy as np
 import torch
 from PIL import Image
 
+from torchdali.core.pending import batch_memo
 from torchdali.media import pillow
 
 # A larger file stays on disk until it is decoded, so that one that is no image costs nothing.
 _MAX_READ_BYTES = 64 << 20
+_SETTLED_SECONDS = 5
 
 
 class EncodedImage:
     """Stands in for `Image.open(source).convert("RGB")` and leaves the decoding to the loader.
 
-    `source` is a path, bytes, a binary file or a one-dimensional uint8 array. It is read at once,
-    so it may change afterwards. A bad file raises `DecodeError` only when it is used.
+    `source` is a path, bytes, a binary file or a one-dimensional uint8 array. A buffer or a
+    scratch file may be reused afterwards. A bad file raises `DecodeError` only when it is used.
     """
 
     mode = "RGB"
@@ -38,9 +42,7 @@ class EncodedImage:
             self._data = self._name = os.fsdecode(source)
             # On failure the path stays, and the decoder reports the cause under `on_error`.
             with contextlib.suppress(OSError, ValueError):
-                if pillow.file_size(self._name) <= _MAX_READ_BYTES:
-                    with open(self._name, "rb", buffering=0) as file:
-                        self._data = np.frombuffer(file.readall(), np.uint8)
+                self._data = _path_or_bytes(self._name)
         else:
             self._data = np.frombuffer(_bytes_of(source), np.uint8)
             name = getattr(source, "name", None)
@@ -95,6 +97,20 @@ class EncodedImage:
 
 
 _warned: set[str] = set()
+
+
+def _path_or_bytes(path: str) -> pillow.Encoded:
+    """The loader's threads read a file far more cheaply than a worker can send its bytes.
+
+    But a file that has only just been written may be a dataset's scratch file, which will hold
+    another image by then.
+    """
+    status = os.stat(path)
+    settled = batch_memo() is not None and time.time() - status.st_ctime > _SETTLED_SECONDS
+    if settled or status.st_size > _MAX_READ_BYTES or not stat.S_ISREG(status.st_mode):
+        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    with open(path, "rb", buffering=0) as file:
+        return np.frombuffer(file.readall(), np.uint8)
 
 
 def _bytes_of(source: Any) -> bytes:

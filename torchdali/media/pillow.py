@@ -23,7 +23,7 @@ def pixel_limit() -> float:
     return float("inf") if Image.MAX_IMAGE_PIXELS is None else 2 * Image.MAX_IMAGE_PIXELS
 
 
-def file_size(path: str) -> int:
+def _file_size(path: str) -> int:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise OSError("it is not a regular file")
@@ -34,7 +34,7 @@ def file_size(path: str) -> int:
 def opened(source: Encoded, name: str) -> Iterator[Image.Image]:
     """The image with its header read. Any failure in the block becomes a `DecodeError`."""
     try:
-        if not (file_size(source) if isinstance(source, str) else source.size):
+        if not (_file_size(source) if isinstance(source, str) else source.size):
             raise OSError("the file is empty")
         file = open(source, "rb") if isinstance(source, str) else io.BytesIO(source.data)
         with file, Image.open(file) as image:

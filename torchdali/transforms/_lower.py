@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -63,6 +64,7 @@ _LOWERINGS: dict[type, tuple[Lowering, bool]] = {
     for module in (v1, v2)
     if hasattr(module, name)
 }
+_MUTABLE = frozenset({list, dict, OrderedDict})
 _METHODS = frozenset({"forward", "transform", "make_params", "get_params"})
 
 
@@ -73,18 +75,42 @@ def _is_altered(transform: Any) -> bool:
     return bool(hooks) or not _METHODS.isdisjoint(own)
 
 
-def lower(transform: Any) -> Chain:
+def lower(transform: Any, read: list[Any] | None = None) -> Chain:
+    """`read` collects the objects whose attributes the result depends on."""
+    kind = type(transform)
     if transform is None:
         return ()
     if isinstance(transform, Wrapper):
-        return lower(transform.transform)
-    kind = type(transform)
-    if kind in _CONTAINERS and not _is_altered(transform):
-        return tuple(link for child in _CONTAINERS[kind](transform) for link in lower(child))
-    if kind in _LOWERINGS and not _is_altered(transform):
+        children: Iterable[Any] = [transform.transform]
+    elif (kind not in _CONTAINERS and kind not in _LOWERINGS) or _is_altered(transform):
+        return (Link(transform, None),)
+    elif kind in _CONTAINERS:
+        children = _CONTAINERS[kind](transform)
+    if read is not None:
+        read.append(transform)
+    if kind in _LOWERINGS:
         lowering, is_v2 = _LOWERINGS[kind]
         return (Link(transform, lowering(transform, is_v2)),)
-    return (Link(transform, None),)
+    return tuple(link for child in children for link in lower(child, read))
+
+
+class Lowered:
+    """A chain that can tell whether its transform has changed, far faster than lowering again."""
+
+    def __init__(self, transform: Any) -> None:
+        read: list[Any] = []
+        self.chain = lower(transform, read)
+        self._live = [vars(one) for one in read]
+        self._copies = [
+            {name: item.copy() if type(item) in _MUTABLE else item for name, item in own.items()}
+            for own in self._live
+        ]
+
+    def is_current(self) -> bool:
+        try:
+            return self._live == self._copies
+        except (RuntimeError, ValueError):  # an array was replaced, and has no plain equality
+            return False
 
 
 def first_lowered(chain: Chain) -> int:

@@ -17,7 +17,7 @@ from torchdali.loader import explain, gpu_collate, options, prefetch
 from torchdali.native.abi import CONSTANTS, CSRC
 from torchdali.native.library import Library
 
-SOURCES = [CSRC / name for name in ("error.cpp", "io/read.cpp", "jpeg/header.cpp")]
+SOURCES = [CSRC / name for name in ("error.cpp", "io/read.cpp", "jpeg/header.cpp", "jpeg/scan.cpp")]
 SOURCES += [CSRC / "augment/layout.cpp", Path(__file__).parent / "csrc/host_augment.cpp"]
 
 

@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import torch
+from hypothesis import strategies as st
 from PIL import Image
 from torchvision import transforms as v1
 
@@ -112,3 +113,16 @@ def assert_as_torch(dataset, device, *arguments, **options):
     state = torch.get_rng_state()
     assert_same(seeded(td.DataLoader, dataset, *arguments, device=device, **options), theirs)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+jpegs = st.builds(
+    lambda width, height, layout, **options: encode(
+        picture(0, width, height).convert(layout[0]), subsampling=layout[1], **options
+    ),
+    st.integers(1, 130),
+    st.integers(1, 130),
+    st.sampled_from([("RGB", 0), ("RGB", 1), ("RGB", 2), ("L", 0)]),
+    quality=st.integers(1, 100),
+    optimize=st.booleans(),
+    restart_marker_blocks=st.integers(0, 5),
+)

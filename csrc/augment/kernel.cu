@@ -3,8 +3,10 @@
 
 namespace td {
 
+constexpr int kBlocksPerSm = 2;
+
 template <class T>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     augment(const __grid_constant__ TdPass pass, const TdItem* __restrict__ items, int count) {
   run_thread<T>(pass, items, count, blockIdx.x, threadIdx.x);
 }

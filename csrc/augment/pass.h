@@ -38,35 +38,47 @@ TD_INLINE void filter_lines(const TdPass& pass, const TdItem& item, int position
   Pixel<float> fill[1];
   TD_UNROLL for (int c = 0; c < 3; ++c) fill[0].c[c] = static_cast<float>(pass.fill[c]);
   if constexpr (!fixed) run(pass, static_cast<int>(pass.fill_at), filter_at, fill);
+  Pixel<T> padding;
+  TD_UNROLL for (int c = 0; c < 3; ++c) padding.c[c] = static_cast<T>(fill[0].c[c]);
 
-  int line[kLines];
-  Pixel<T> sum[kLines];
+  // Lines of padding, and lines past the end, filter a real line whose result is dropped. That
+  // keeps branches out from between the loads.
+  int line[kLines], padded_lines = 0;
+  Pixel<T> sum[kLines], padded_sum;
+  TD_UNROLL for (int c = 0; c < 3; ++c) padded_sum.c[c] = fixed ? 1 << (Taps::kFractionBits - 1) : 0;
   TD_UNROLL for (int k = 0; k < kLines; ++k) {
-    // Lines past the end repeat the last one, and are not stored.
-    line[k] = locate(across, border, clamp(first_line + k * line_step, 0, lines - 1));
-    TD_UNROLL for (int c = 0; c < 3; ++c) sum[k].c[c] = fixed ? 1 << (Taps::kFractionBits - 1) : 0;
+    const int found = locate(across, border, clamp(first_line + k * line_step, 0, lines - 1));
+    padded_lines |= (found < 0) << k;
+    line[k] = found < 0 ? 0 : found;
+    sum[k] = padded_sum;
   }
 
+  const int64_t tap_stride = along_rows ? source.column_stride : source.row_stride;
+  const int line_stride = static_cast<int>(along_rows ? source.row_stride : source.column_stride);
   const Taps taps(static_cast<int>(pass.filter), in_size, static_cast<int>(item.out_size),
                   static_cast<int>(item.first + item.step * position));
   for (int tap = taps.begin; tap < taps.end; ++tap) {
     const int at = locate(along, border, clamp(tap, 0, in_size - 1));
     const T weight = static_cast<T>(fixed ? taps.fixed_weight(tap) : taps.weight(tap));
+    TD_UNROLL for (int c = 0; c < 3; ++c) padded_sum.c[c] += weight * padding.c[c];
     Pixel<T> pixels[kLines];
-    TD_UNROLL for (int k = 0; k < kLines; ++k) {
-      // Padding loads a real pixel and drops it, which keeps branches out from between the loads.
-      const int a = at < 0 ? 0 : at, b = line[k] < 0 ? 0 : line[k];
-      pixels[k] = fetch<T, Format>(source, along_rows ? a : b, along_rows ? b : a);
+    if (at < 0) {
+      TD_UNROLL for (int k = 0; k < kLines; ++k) pixels[k] = padding;
+    } else {
+      TD_UNROLL for (int k = 0; k < kLines; ++k) {
+        const int64_t offset = at * tap_stride + static_cast<int64_t>(line[k]) * line_stride;
+        pixels[k] = fetch<T, Format>(source, offset, along_rows ? at : line[k],
+                                     along_rows ? line[k] : at);
+      }
+      if constexpr (!fixed) run(pass, 0, filter_at, pixels);
     }
-    if constexpr (!fixed) run(pass, 0, filter_at, pixels);
     TD_UNROLL for (int k = 0; k < kLines; ++k) {
-      const bool padding = (at | line[k]) < 0;
-      TD_UNROLL for (int c = 0; c < 3; ++c)
-        sum[k].c[c] += weight * (padding ? static_cast<T>(fill[0].c[c]) : pixels[k].c[c]);
+      TD_UNROLL for (int c = 0; c < 3; ++c) sum[k].c[c] += weight * pixels[k].c[c];
     }
   }
 
   TD_UNROLL for (int k = 0; k < kLines; ++k) {
+    if (padded_lines >> k & 1) sum[k] = padded_sum;
     TD_UNROLL for (int c = 0; c < 3; ++c) {
       if constexpr (fixed) {
         // Pillow rounds to uint8 after each of its two passes.
@@ -114,15 +126,24 @@ TD_INLINE void run_thread(const TdPass& pass, const TdItem* items, int count, in
   }
   run(pass, static_cast<int>(pass.filter_at), static_cast<int>(pass.length), pixels);
 
-  const int dtype = static_cast<int>(pass.dtype);
-  const int64_t target = item.target, channel_stride = item.channel_stride;
-  const int64_t line_stride = vertical ? kLanes * item.column_stride : item.row_stride;
   const int64_t corner = y * item.row_stride + x * item.column_stride;
-  TD_UNROLL for (int k = 0; k < kLines; ++k) {
-    TD_UNROLL for (int c = 0; c < 3; ++c) {
-      if (first_line + k * line_step < lines && c < pass.channels)
-        store(dtype, target, corner + k * line_stride + c * channel_stride, pixels[k].c[c]);
+  const int64_t line_stride = vertical ? kLanes * item.column_stride : item.row_stride;
+  const int stored_lines = (lines - 1 - first_line) / line_step + 1;
+  const int channels = static_cast<int>(pass.channels);
+  const auto store = [&](auto convert) {
+    auto* target = reinterpret_cast<decltype(convert(0.0f))*>(item.target) + corner;
+    const int64_t channel_stride = item.channel_stride;
+    TD_UNROLL for (int k = 0; k < kLines; ++k, target += line_stride) {
+      TD_UNROLL for (int c = 0; c < 3; ++c) {
+        if (k < stored_lines && c < channels) target[c * channel_stride] = convert(pixels[k].c[c]);
+      }
     }
+  };
+  switch (pass.dtype) {
+    case TD_UINT8: store([](float value) { return static_cast<uint8_t>(value); }); break;
+    case TD_FLOAT32: store([](float value) { return value; }); break;
+    case TD_FLOAT16: store([](float value) { return float16_bits(value); }); break;
+    default: store([](float value) { return static_cast<uint16_t>(bits_of(value) >> 16); });
   }
 }
 

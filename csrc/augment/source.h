@@ -1,6 +1,8 @@
 // Reading a pixel: through padding, and from subsampled YCbCr as libjpeg-turbo converts it.
 #pragma once
 
+#include <type_traits>
+
 #include "augment/value.h"
 
 namespace td {
@@ -52,12 +54,12 @@ TD_INLINE int chroma_at(const TdSource& source, int64_t plane, int x, int y) {
   return (3 * column + 3 * sample(far_i, j) + sample(far_i, far_j) + 8 - odd_x) >> 4;
 }
 
+// `offset` is that of (x, y) in each plane that has the full resolution.
 template <class T, int Format>
-TD_INLINE Pixel<T> fetch(const TdSource& source, int x, int y) {
-  const int64_t at = y * source.row_stride + x * source.column_stride;
+TD_INLINE Pixel<T> fetch(const TdSource& source, int64_t offset, int x, int y) {
   Pixel<T> pixel;
   if constexpr (Format == TD_FROM_YCBCR) {
-    const int luma = load<uint8_t>(source.plane[0] + at);
+    const int luma = load<uint8_t>(source.plane[0] + offset);
     const int cb = chroma_at(source, source.plane[1], x, y) - 128;
     const int cr = chroma_at(source, source.plane[2], x, y) - 128;
     // JFIF's matrix, in 16 fractional bits.
@@ -65,13 +67,9 @@ TD_INLINE Pixel<T> fetch(const TdSource& source, int x, int y) {
     pixel.c[1] = static_cast<T>(clamp(luma + ((32768 - 22554 * cb - 46802 * cr) >> 16), 0, 255));
     pixel.c[2] = static_cast<T>(clamp(luma + ((116130 * cb + 32768) >> 16), 0, 255));
   } else {
-    TD_UNROLL for (int c = 0; c < 3; ++c) {
-      if constexpr (Format == TD_FROM_FLOATS) {
-        pixel.c[c] = static_cast<T>(load<float>(source.plane[c] + at));
-      } else {
-        pixel.c[c] = static_cast<T>(load<uint8_t>(source.plane[c] + at));
-      }
-    }
+    using Stored = std::conditional_t<Format == TD_FROM_FLOATS, float, uint8_t>;
+    TD_UNROLL for (int c = 0; c < 3; ++c)
+      pixel.c[c] = static_cast<T>(load<Stored>(source.plane[c] + offset));
   }
   return pixel;
 }

@@ -1,4 +1,4 @@
-// Pixel values: their rounding, the per-value program and the final store.
+// Pixel values: their rounding, and the program that runs on each.
 //
 // The headers of this folder also compile without CUDA, so that tests run them on the host.
 #pragma once
@@ -97,15 +97,6 @@ TD_INLINE void run(const TdPass& pass, int begin, int end, Pixel<float> (&pixels
     }
   }
 #undef TD_EACH
-}
-
-TD_INLINE void store(int dtype, int64_t target, int64_t at, float value) {
-  switch (dtype) {
-    case TD_UINT8: reinterpret_cast<uint8_t*>(target)[at] = static_cast<uint8_t>(value); break;
-    case TD_FLOAT32: reinterpret_cast<float*>(target)[at] = value; break;
-    case TD_FLOAT16: reinterpret_cast<uint16_t*>(target)[at] = float16_bits(value); break;
-    default: reinterpret_cast<uint16_t*>(target)[at] = static_cast<uint16_t>(bits_of(value) >> 16);
-  }
 }
 
 }  // namespace td

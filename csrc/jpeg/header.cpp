@@ -1,6 +1,6 @@
 #include "jpeg/header.h"
 
-#include <cstring>
+#include "jpeg/scan.h"
 
 namespace td {
 namespace {
@@ -8,9 +8,7 @@ namespace {
 enum Marker {
   kBaseline = 0xC0,
   kHuffman = 0xC4,
-  kRestart0 = 0xD0,
   kStart = 0xD8,
-  kEnd = 0xD9,
   kScan = 0xDA,
   kQuantisation = 0xDB,
   kRestartInterval = 0xDD,
@@ -23,24 +21,11 @@ enum Marker {
 
 constexpr int kMaxSide = 16384;  // the engines' limit
 
-struct Bytes {
-  const uint8_t* data;
-  int64_t size;
-
-  int operator[](int64_t at) const { return data[at]; }
-  int word(int64_t at) const { return data[at] << 8 | data[at + 1]; }
-  Bytes from(int64_t at) const { return {data + at, size - at}; }
-  bool starts_with(const char* text, int length) const {
-    return size >= length && std::memcmp(data, text, length) == 0;
-  }
-};
-
 struct Header {
   int components = 0;
   int id[3] = {}, sampling[3] = {}, quantiser[3] = {};
   bool has_quantiser[4] = {};
-  int shortest_code[2][2] = {};  // [DC or AC][table]; 0 until the table is defined
-  int restart_interval = 0;
+  ScanLayout scan = {};
   int adobe_transform = -1;
 };
 
@@ -77,7 +62,7 @@ bool read_huffman_tables(Bytes body, Header& header) {
   while (body.size > 0) {
     if (body.size < 17) return false;
     const int is_ac = body[0] >> 4, table = body[0] & 15;
-    if (is_ac > 1 || table > 1 || header.shortest_code[is_ac][table]) return false;
+    if (is_ac > 1 || table > 1 || header.scan.tables[table][is_ac].counts) return false;
     int symbols = 0, shortest = 0, code_space = 0;
     for (int length = 16; length >= 1; --length) {
       symbols += body[length];
@@ -90,7 +75,7 @@ bool read_huffman_tables(Bytes body, Header& header) {
     for (int i = 0; i < symbols; ++i) {
       if (is_ac ? (body[17 + i] & 15) > 10 : body[17 + i] > 11) return false;
     }
-    header.shortest_code[is_ac][table] = shortest;
+    header.scan.tables[table][is_ac] = {body.data + 1, shortest};
     body = body.from(17 + symbols);
   }
   return true;
@@ -102,7 +87,7 @@ bool read_segment(int marker, Bytes body, Header& header, TdFile& file) {
   if (marker == kHuffman) return read_huffman_tables(body, header);
   if (marker == kRestartInterval) {
     if (body.size != 2) return false;
-    header.restart_interval = body.word(0);
+    header.scan.restart_interval = body.word(0);
     return true;
   }
   if (marker == kApp1) file.has_app1 = 1;
@@ -118,7 +103,7 @@ bool is_ordinary_scan(Bytes body, const Header& header) {
   for (int c = 0; c < count; ++c) {
     const int table = c > 0;
     if (body[1 + 2 * c] != header.id[c] || body[2 + 2 * c] != table * 0x11) return false;
-    if (!header.shortest_code[0][table] || !header.shortest_code[1][table]) return false;
+    if (!header.scan.tables[table][0].counts || !header.scan.tables[table][1].counts) return false;
     if (header.quantiser[c] > 3 || !header.has_quantiser[header.quantiser[c]]) return false;
   }
   const Bytes selection = body.from(1 + 2 * count);
@@ -142,40 +127,13 @@ int layout_of(const Header& header) {
   }
 }
 
-// The first 0xFF from `at` on that is not followed by a stuffed zero, or -1.
-int64_t next_marker(Bytes scan, int64_t at) {
-  // The compiler vectorises this loop. memchr would stop at each of the hundreds of stuffed bytes.
-  constexpr int kChunk = 256;
-  for (; at + kChunk < scan.size; at += kChunk) {
-    const uint8_t* chunk = scan.data + at;
-    uint8_t found = 0;
-    for (int i = 0; i < kChunk; ++i) found |= (chunk[i] == 0xFF ? 0xFF : 0) & chunk[i + 1];
-    if (found) break;
-  }
-  for (; at + 1 < scan.size; ++at) {
-    if (scan[at] == 0xFF && scan[at + 1] != 0) return at;
-  }
-  return -1;
-}
-
-// The length of the entropy-coded data with its end marker, or 0 if it is visibly damaged.
 int64_t scan_length(Bytes scan, const Header& header, const TdFile& file) {
   const int across = header.sampling[0] >> 4, down = header.sampling[0] & 15;
-  const int64_t mcus = ((file.width - 1) / (8 * across) + 1) * ((file.height - 1) / (8 * down) + 1);
-  int64_t restarts = 0, at = 0;
-  for (;; at += 2) {
-    at = next_marker(scan, at);
-    if (at < 0) return 0;
-    if (scan[at + 1] == kEnd) break;
-    if (scan[at + 1] != kRestart0 + restarts++ % 8) return 0;
-  }
-  if (restarts != (header.restart_interval ? (mcus - 1) / header.restart_interval : 0)) return 0;
-
-  // Every block takes at least a DC code and an AC code.
-  const auto& shortest = header.shortest_code;
-  const int least_bits = across * down * (shortest[0][0] + shortest[1][0]) +
-                         (header.components - 1) * (shortest[0][1] + shortest[1][1]);
-  return 8 * at >= mcus * least_bits ? at + 2 : 0;
+  ScanLayout layout = header.scan;
+  layout.blocks[0] = across * down;
+  layout.blocks[1] = header.components - 1;
+  layout.mcus = ((file.width - 1) / (8 * across) + 1) * ((file.height - 1) / (8 * down) + 1);
+  return checked_scan_length(scan, layout);
 }
 
 }  // namespace

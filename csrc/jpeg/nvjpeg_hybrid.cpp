@@ -2,8 +2,8 @@
 #include <mutex>
 #include <vector>
 
-#include "cuda_check.h"
 #include "jpeg/nvjpeg_api.h"
+#include "jpeg/nvjpeg_slot.h"
 #include "parallel.h"
 
 namespace td::nvjpeg {
@@ -33,15 +33,7 @@ class Hybrid : public Decoder {
   Hybrid(int device, int64_t threads, TdAllocate allocate, TdRelease release)
       : memory_{allocate, release, device, nullptr}, threads_(threads), slots_(2 * threads) {
     td::check(cudaSetDevice(device), "selecting the GPU");
-    int lowest, highest;
-    td::check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "reading stream priorities");
-    for (Slot& slot : slots_) {
-      td::check(cudaStreamCreateWithPriority(&slot.stream, cudaStreamNonBlocking, highest),
-                "creating a stream");
-      td::check(
-          cudaEventCreateWithFlags(&slot.done, cudaEventBlockingSync | cudaEventDisableTiming),
-          "creating an event");
-    }
+    for (Slot& slot : slots_) slot.create_stream();
     enter(slots_[0]);
     check(api().CreateEx(kBackendGpuHybrid, &allocator_, nullptr, 0, &handle_), "opening nvJPEG");
     // Growing a pinned buffer waits for the whole device, so buffers grow in large steps.
@@ -70,12 +62,6 @@ class Hybrid : public Decoder {
   }
 
  private:
-  struct Slot {
-    void* state = nullptr;
-    cudaStream_t stream = nullptr;
-    cudaEvent_t done = nullptr;
-  };
-
   void enter(const Slot& slot) {
     td::check(cudaSetDevice(memory_.device), "selecting the GPU");
     memory = memory_;
@@ -84,17 +70,16 @@ class Hybrid : public Decoder {
 
   void decode_one(TdJpeg& image, Slot& slot) {
     enter(slot);
-    td::check(cudaEventSynchronize(slot.done), "waiting for nvJPEG");
+    slot.wait();
     Image target = target_of(image);
     const int status = api().Decode(handle_, slot.state, bytes_of(image), image.size,
-                                    image.planar ? kOutputYuv : kOutputRgbInterleaved, &target,
-                                    slot.stream);
-    td::check(cudaEventRecord(slot.done, slot.stream), "recording an event");
+                                    format_of(image), &target, slot.stream);
+    slot.mark();
     image.decoded = decoded(status);
   }
 
   void wait() {
-    for (Slot& slot : slots_) td::check(cudaEventSynchronize(slot.done), "waiting for nvJPEG");
+    for (Slot& slot : slots_) slot.wait();
   }
 
   Memory memory_;

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.helpers import encode, picture
+from tests.helpers import encode, jpegs, picture
 from torchdali.cuda.decoders import example
 from torchdali.cuda.nvjpeg import LAYOUTS
 from torchdali.native import build
@@ -41,7 +41,9 @@ def test_layouts(host_gpu):
         ("pil_flower2.jpg", "444"),
         ("pil_frozenpond.mpo", "422"),
         ("exif_Panasonic_DMC-FZ30.jpg", "440"),
-        ("pil_hopper_bad_exif.jpg", "GREY"),
+        ("rs_grayscale_large.jpg", "GREY"),
+        ("exif_fujifilm-mx1700.jpg", "422"),
+        ("pil_hopper_bad_exif.jpg", "OTHER"),  # its codes do not add up to its blocks
         ("rs_jpg-size-1x1.jpg", "420"),
         ("media3_pixel-motion-photo-shortened.jpg", "OTHER"),  # too few bits for its blocks
         ("rs_mjpeg.jpg", "OTHER"),
@@ -61,6 +63,14 @@ def test_visible_damage_is_left_to_pillow(host_gpu):
     assert {layout(host_gpu, SOUND[:size]) for size in range(len(SOUND))} == {"OTHER"}
     assert layout(host_gpu, SOUND.replace(b"\xff\xd1", b"\xff\xd2")) == "OTHER"
     assert layout(host_gpu, SOUND[: SOUND.index(b"\xff\xd3")] + b"\xff\xd9") == "OTHER"
+    whole = encode(picture(0, 64, 48))
+    assert layout(host_gpu, whole[:-200] + b"\xff\xd9") == "OTHER"
+    assert layout(host_gpu, whole[:-200] + b"\xff\x00" * 9 + whole[-200:]) == "OTHER"
+
+
+@given(jpegs)
+def test_no_sound_file_is_taken_for_damaged(host_gpu, file):
+    assert layout(host_gpu, file) != "OTHER"
 
 
 @settings(max_examples=500)

@@ -17,6 +17,7 @@ from tests.helpers import (
     assert_same,
     encode,
     eval_recipe,
+    jpegs,
     load_all,
     picture,
     pillow_pixels,
@@ -97,20 +98,6 @@ def test_photos_with_each_back_end(photo_paths, back_end):
     assert loader.stats()["decoded"] == {"nvjpeg": len(photo_paths), "cpu": 0}
     for image, path in zip(images, photo_paths, strict=True):
         back_end(image, pillow_pixels(path), path)
-
-
-jpegs = st.builds(
-    lambda width, height, mode, **options: encode(
-        picture(0, width, height).convert(mode), **options
-    ),
-    st.integers(1, 130),
-    st.integers(1, 130),
-    st.sampled_from(["RGB", "RGB", "L"]),
-    quality=st.integers(1, 100),
-    subsampling=st.integers(0, 2),
-    optimize=st.booleans(),
-    restart_marker_blocks=st.integers(0, 5),
-)
 
 
 @pytest.mark.gpu
@@ -207,12 +194,12 @@ def test_a_file_that_nvjpeg_fails_on_goes_to_pillow_alone(kernel_device, monkeyp
     files[4] = encode(picture(4), subsampling=0, comment=HostNvJpeg.FAILS)
     real_submit = NvJpeg.submit
 
-    def submit(decoder, jpegs):
+    def submit(decoder, batch):
         # The real engines fail a whole call on a file without Huffman tables.
         damaged = re.sub(b"\xff\xc4", b"\xff\xfe", files[4])
-        if len(jpegs) == len(files):
-            jpegs["data"][4] = np.frombuffer(damaged, np.uint8).ctypes.data
-        real_submit(decoder, jpegs)
+        if len(batch) == len(files):
+            batch["data"][4] = np.frombuffer(damaged, np.uint8).ctypes.data
+        real_submit(decoder, batch)
 
     monkeypatch.setattr(NvJpeg, "submit", submit)
     images, loader = load_all(Deferring(files, v1.PILToTensor()), kernel_device)

@@ -109,6 +109,22 @@ def test_abandoned_epochs_keep_no_memory(photo_paths):
     assert reserved[-1] - reserved[20] < 64 << 20
 
 
+class Collecting(torch.utils.data.Dataset):
+    def __getitem__(self, index):
+        gc.collect()
+        return gc.isenabled()
+
+
+def test_a_forked_worker_survives_a_batch_in_the_parents_garbage(photo_paths):
+    loader = td.DataLoader(td.datasets.ImageList(photo_paths[:2], transform=train_recipe()), 2)
+    cycle = [next(iter(loader))]
+    cycle.append(cycle)
+    gc.collect()  # moves it to the oldest generation, where it outlives the fork
+    del cycle
+    theirs = torch.utils.data.DataLoader(Collecting(), None, sampler=[0], num_workers=1)
+    assert list(theirs) == [True] and gc.isenabled()
+
+
 def test_under_compute_sanitizer(photos):
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)

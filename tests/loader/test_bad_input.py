@@ -1,6 +1,9 @@
+import contextlib
+import gc
 import os
 import pickle
 import struct
+import weakref
 
 import pytest
 import torch
@@ -95,6 +98,21 @@ def test_too_many_bad_samples_stop_the_epoch(policy, device, tmp_path):
     )
     with pytest.raises(td.DecodeError, match="all 3 samples are bad"):
         list(td.DataLoader(listed(files(tmp_path, 3, range(3))), on_error=policy, device=device))
+
+
+@pytest.mark.parametrize("policy", ["raise", "skip"])
+@pytest.mark.parametrize("make", [listed, own_that_reads_the_size])
+def test_a_bad_sample_does_not_keep_the_epoch_alive(make, policy, device, tmp_path):
+    batches = iter(td.DataLoader(make(files(tmp_path, 12, {0})), 2, on_error=policy, device=device))
+    gc.disable()
+    try:
+        with contextlib.suppress(td.DecodeError):
+            next(batches)
+        alive = weakref.ref(batches)
+        del batches
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_the_pixel_limit_is_pillows(device, monkeypatch):

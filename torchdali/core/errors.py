@@ -23,6 +23,10 @@ class DecodeError(OSError):
         self.index = index
         self.remedy = remedy
 
+    def _detached(self, index: Any = None) -> DecodeError:
+        """A copy to keep. A traceback would hold its frames' batches and threads in a cycle."""
+        return DecodeError(self.path, self.cause, index, self.remedy)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, self.cause, self.index, self.remedy)
 

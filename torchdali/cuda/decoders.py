@@ -79,7 +79,7 @@ def checked(gpu: Gpu, decoder: NvJpeg) -> NvJpeg:
     slots, keys = np.arange(len(files)), np.zeros(len(files), np.uint64)
     group = Group(Recipe((), 0, DECODED), True, False, items, list(LAYOUTS), slots, keys)
     with ThreadPoolExecutor(1) as threads, gpu.activate():
-        lane = Lane(Tools(gpu, decoder, threads, 1, torch.contiguous_format))
+        lane = Lane(Tools(gpu, decoder, threads, torch.contiguous_format))
         pixels = lane.run([group], Outcome()).pieces[0].pixels.to("cpu", non_blocking=True)
         gpu.mark().synchronize()
 

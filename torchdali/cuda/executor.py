@@ -20,20 +20,16 @@ from torchdali.cuda.work import Group
 _LANES = 2
 
 
-def read_threads(workers: int) -> int:
-    return min(max(workers, 3), 16)
-
-
 class Executor:
     def __init__(
         self, gpu: Gpu, decoder: str, memory_format: torch.memory_format, workers: int = 0
     ) -> None:
-        """`workers` is how many threads the user can spare for reading and for Pillow."""
+        """`workers` is how many threads the user can spare for Pillow."""
         nvjpeg = decoders.choose(gpu, decoder)
         cores = len(os.sched_getaffinity(0))
         self._pillow = ThreadPoolExecutor(min(max(workers, 4), cores), "torchdali-pillow")
         self._threads = ThreadPoolExecutor(_LANES, "torchdali-lane", gpu.adopt_thread)
-        tools = Tools(gpu, nvjpeg, self._pillow, read_threads(workers), memory_format)
+        tools = Tools(gpu, nvjpeg, self._pillow, memory_format)
         self._lanes: queue.LifoQueue[Lane] = queue.LifoQueue()
         for _ in range(_LANES):
             self._lanes.put(Lane(tools))

@@ -12,6 +12,7 @@ import numpy.typing as npt
 import torch
 
 from torchdali.core.draws import Ints
+from torchdali.cuda.fork import protect_children
 from torchdali.native import library
 
 
@@ -29,6 +30,7 @@ def offsets_of(sizes: Ints) -> tuple[Ints, int]:
 class Gpu:
     def __init__(self, device: torch.device) -> None:
         major, minor = torch.cuda.get_device_capability(device)
+        protect_children()
         self.device = device
         self.library = library.load(10 * major + minor)
         # One stream serves all loaders, since torch's allocator keeps a separate pool for each.

@@ -25,6 +25,9 @@ from torchdali.cuda.work import Group, Images, interleaved, within_budget
 from torchdali.media import pillow
 from torchdali.native.abi import CONSTANTS, STRUCTS
 
+# From the page cache more threads only cost CPU time, but slow storage needs many reads in flight.
+READ_THREADS, _SLOW_READ_THREADS = 3, 16
+_SLOW_READ_SECONDS = 400e-6
 _MAX_READ_BUFFER = 256 << 20
 _USUAL_FILE_BYTES = 256 << 10
 
@@ -34,7 +37,6 @@ class Tools:
     gpu: Gpu
     nvjpeg: NvJpeg | None
     pillow_threads: Executor
-    read_threads: int
     memory_format: torch.memory_format
 
 
@@ -46,6 +48,7 @@ class Lane:
         self._gpu = tools.gpu
         self._file_bytes = self._planes = torch.empty(0, device="cpu")
         self._last_use: Any = None
+        self._read_threads = READ_THREADS
 
     def run(self, groups: list[Group], outcome: Outcome) -> Outcome:
         """Adds the groups' images to `outcome`, and moves those that it has to the GPU."""
@@ -94,10 +97,12 @@ class Lane:
         wanted = max(wanted, CONSTANTS["MAX_FILE_BYTES"])
         if len(self._file_bytes) < wanted:
             self._file_bytes = self._gpu.pinned(wanted)
-        buffer, threads = self._file_bytes, self._tools.read_threads
+        buffer, start = self._file_bytes, time.perf_counter()
         self._gpu.library.read(
-            files.ctypes.data, len(files), buffer.data_ptr(), len(buffer), threads
+            files.ctypes.data, len(files), buffer.data_ptr(), len(buffer), self._read_threads
         )
+        each = (time.perf_counter() - start) * min(self._read_threads, len(files)) / len(files)
+        self._read_threads = _SLOW_READ_THREADS if each > _SLOW_READ_SECONDS else READ_THREADS
         return files
 
     def _measure_others(self, group: Group, files: npt.NDArray[Any], rows: Ints) -> None:
@@ -124,11 +129,11 @@ class Lane:
 
             arrays = {}
             for row in sorted(started):
-                error = started[row].exception()
-                if isinstance(error, DecodeError):
-                    outcome.failures[int(group.slots[row])] = error
+                result = started[row].result()
+                if isinstance(result, DecodeError):
+                    outcome.failures[int(group.slots[row])] = result
                 else:
-                    arrays[row] = started[row].result()
+                    arrays[row] = result
             if arrays:
                 _buffer, images = self._upload(np.array(list(arrays)), list(arrays.values()))
                 parts.append(images)
@@ -137,7 +142,7 @@ class Lane:
 
     def _start_pillow(self, group: Group, row: int, outcome: Outcome) -> Future[Any]:
         arguments = group.items[row], group.names[row], group.exif_transpose, outcome.notes
-        return self._tools.pillow_threads.submit(lambda: np.asarray(pillow.decode(*arguments)))
+        return self._tools.pillow_threads.submit(_decode_or_fail, *arguments)
 
     def _run_nvjpeg(
         self, nvjpeg: NvJpeg, group: Group, files: npt.NDArray[Any], rows: Ints
@@ -180,6 +185,13 @@ class Lane:
                 images = Images.join(parts)
                 outcome.pieces += augment(self._gpu, group, images, self._tools.memory_format)
             outcome.augmented["gpu"] += count
+
+
+def _decode_or_fail(*arguments: Any) -> npt.NDArray[np.uint8] | DecodeError:
+    try:
+        return np.asarray(pillow.decode(*arguments))
+    except DecodeError as error:
+        return error._detached()
 
 
 def _point_at(items: list[Any], files: npt.NDArray[Any]) -> Any:

@@ -59,8 +59,7 @@ class NvJpeg:
         """Which files are taken as YCbCr planes, for our kernel to convert as Pillow does.
 
         nvJPEG's own chroma upsampling is up to 58 levels off. Where there is none to do, the
-        engines' RGB is exact and costs one launch against three copies; and their planar output
-        of grey files is wrong.
+        engines' RGB is exact and costs one launch against three copies.
         """
         return (layout != _GREY) & ((layout != _444) | (not self.hardware))
 

@@ -86,9 +86,9 @@ class Delivery:
             row = job.owners[slot]
             index = job.task.indices[row]
             index = index.item() if isinstance(index, (np.generic, torch.Tensor)) else index
-            errors.setdefault(row, DecodeError(error.path, error.cause, index, error.remedy))
+            errors.setdefault(row, error._detached(index))
             self._stats.add_bad(errors[row])
-            self._last_error = DecodeError(error.path, error.cause, index)
+            self._last_error = error._detached(index)
         self._bad += len(errors)
         return errors
 

@@ -10,8 +10,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from torchdali.cuda import decoders
-from torchdali.cuda.executor import read_threads
 from torchdali.cuda.gpu import gpu_for
+from torchdali.cuda.lane import READ_THREADS
 from torchdali.datasets._files import members
 from torchdali.loader.deferred import Deferred
 from torchdali.loader.fetch import Fetcher
@@ -32,7 +32,7 @@ def explain(
     datasets = list(members(loader.dataset))
     source = " + ".join(dict.fromkeys(type(dataset).__name__ for dataset in datasets))
     if files:
-        reader = f"by {read_threads(workers)} native threads" if files.is_native else host
+        reader = f"by {READ_THREADS} native threads" if files.is_native else host
         source += f", {len(loader.dataset):,} files, read {reader}"  # type: ignore[arg-type]
         chains = list(files.chains.values())
     else:

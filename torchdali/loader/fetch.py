@@ -125,7 +125,7 @@ class Fetcher:
 
 class _Failed:
     def __init__(self, error: DecodeError) -> None:
-        self.error = error.with_traceback(None)
+        self.error = error._detached()
 
 
 class Stream(Iterator[Job | Plain]):

@@ -111,7 +111,7 @@ class Preparation:
 
     def _fail(self, error: DecodeError) -> Slot:
         slot = self._new_slot()
-        self._job.outcome.failures[slot] = error
+        self._job.outcome.failures[slot] = error._detached()
         return slot
 
     def _send(self, key: tuple[Any, ...], item: Any, name: str) -> Slot:

@@ -1,35 +1,47 @@
 """Runs each case in a process of its own, and reports. Exits with 1 unless all targets are met."""
 
 import argparse
-import faulthandler
 import json
 import multiprocessing
 import os
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
-from benchmarks import bare_nvjpeg, dali, loaders, training
+from benchmarks import bare_nvjpeg, dali, loaders, measure, training
 from benchmarks.report import report
 from benchmarks.workload import Workload, repeat
 
+# DALI has hung on opening the JPEG engines in a process that had opened them before, so each of its
+# settings gets a process too.
 CASES = {
-    case.__name__: case
-    for case in (
-        loaders.folder,
-        bare_nvjpeg.bare,
-        loaders.deferred,
-        training.training,
-        dali.dali,
-        loaders.on_workers,
-    )
+    "folder": [loaders.folder],
+    "bare": [bare_nvjpeg.bare],
+    "deferred": [loaders.deferred],
+    "training": [training.with_ours],
+    "dali": [partial(dali.loading, setting=one) for one in dali.SETTINGS],
+    "dali-training": [partial(training.with_dali, setting=one) for one in training.DALI_SETTINGS],
+    "workers": [loaders.on_workers],
 }
 
 
 def _run(case, workload, result, limit):
-    faulthandler.dump_traceback_later(limit, exit=True)
+    measure.stop_when_stalled(limit)
     warnings.filterwarnings("ignore", "torchdali has no kernel")
     result.write_text(json.dumps(case(workload)))
+
+
+def _in_own_process(case, workload, limit):
+    """The case's figures. One that fails prints why, and gives none."""
+    result = workload.root.with_name("result.json")
+    result.write_text("{}")
+    process = multiprocessing.get_context("fork").Process(
+        target=_run, args=(case, workload, result, limit)
+    )
+    process.start()
+    process.join()
+    return json.loads(result.read_text())
 
 
 def main():
@@ -38,7 +50,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--memory-images", type=int, default=1_000_000)
-    parser.add_argument("--limit", type=float, default=900, help="seconds that a case may take")
+    parser.add_argument("--limit", type=int, default=300, help="seconds that one run may take")
     parser.add_argument("--json", type=Path, help="also write every run's figures there")
     arguments = parser.parse_args()
     if arguments.data is None and "TORCHDALI_TEST_DATA" not in os.environ:
@@ -52,16 +64,10 @@ def main():
         repeat(source, workload.root, workload.files, copies=10_000)
         for name in arguments.only:
             print(f"== {name}", flush=True)
-            result = Path(scratch, f"{name}.json")
-            process = multiprocessing.get_context("fork").Process(
-                target=_run, args=(CASES[name], workload, result, arguments.limit)
-            )
-            process.start()
-            process.join()
-            if result.exists():
-                results |= json.loads(result.read_text())
-            if arguments.json:
-                arguments.json.write_text(json.dumps(results, indent=1))
+            for case in CASES[name]:
+                results |= _in_own_process(case, workload, arguments.limit)
+                if arguments.json:
+                    arguments.json.write_text(json.dumps(results, indent=1))
     return 0 if report(results) else 1
 
 

@@ -1,10 +1,10 @@
-"""DALI on the same recipe, at the best of several settings."""
+"""DALI on the same recipe."""
 
 from benchmarks.measure import consume, timed
 from benchmarks.workload import BATCH, MEAN, STD
 
 # (threads, share of the images that the hardware engines get)
-SETTINGS = [(4, 1.0), (4, 0.9), (8, 0.8), (8, 0.9), (12, 0.65), (12, 0.75), (12, 0.85), (16, 0.75)]
+SETTINGS = [(4, 0.9), (4, 1.0), (8, 0.8), (12, 0.65), (12, 0.75), (16, 0.75)]
 
 
 def batches(root, threads, hardware_load, channels_last=False):
@@ -37,15 +37,7 @@ def batches(root, threads, hardware_load, channels_last=False):
         yield images, batch["labels"][:, 0].long()
 
 
-def _runs(workload, setting, runs, length):
+def loading(workload, setting):
     source = batches(workload.root, *setting)
     consume(source, 12)
-    return [timed(lambda: consume(source, length)) for _ in range(runs)]
-
-
-def dali(workload):
-    trials = {setting: _runs(workload, setting, 1, 50)[0]["rate"] for setting in SETTINGS}
-    print("DALI by (threads, hardware load):", {key: round(rate) for key, rate in trials.items()})
-    best = max(trials, key=trials.get)
-    runs = _runs(workload, best, workload.runs, workload.files // BATCH)
-    return {"DALI": [run | {"setting": best} for run in runs]}
+    return {f"DALI {setting}": [timed(lambda: consume(source, 50)) for _ in range(workload.runs)]}

@@ -1,5 +1,6 @@
 """The cases that time our loader and torch's."""
 
+import functools
 from pathlib import Path
 
 import torch
@@ -70,29 +71,27 @@ def deferred(workload):
     return results
 
 
-def _rounds(loader, runs, device):
-    """Workers finish together, so a run is two whole rounds of them, after one to warm up."""
-    batches = iter(loader)
-    consume(batches, WORKERS, device)
-    return [timed(lambda: consume(batches, 2 * WORKERS, device)) for _ in range(runs)]
-
-
 def on_workers(workload):
-    """Every case in which the CPU decodes."""
-    dataset, results = ImageFolder(workload.root), {}
+    """Every case in which the CPU decodes, in turns.
+
+    A run is a whole short epoch, so that no batch is made ahead while the clock is stopped.
+    """
+    dataset, results = ImageFolder(workload.root, recipe()), {}
+    consume(ours(dataset), 1)  # starts CUDA and the decoder
+    sampler = torch.utils.data.RandomSampler(dataset, num_samples=2 * WORKERS * BATCH)
     torchs = torch.utils.data.DataLoader
-    for name, make, lambda_at, device in (
+    cases = (
         ("torch", torchs, None, "cuda"),
         ("lambda first", td.DataLoader, 0, "cuda"),
         ("lambda middle", td.DataLoader, 2, "cuda"),
         ("lambda last", td.DataLoader, 4, "cuda"),
         ("torch, no GPU", torchs, None, "cpu"),
         ("no GPU", td.DataLoader, None, "cpu"),
-    ):
+    )
+    for name, make, lambda_at, device in cases * workload.runs:
         dataset.transform = recipe(lambda_at)
         options = {"device": device} if make is td.DataLoader else {}
-        loader = make(
-            dataset, BATCH, True, num_workers=WORKERS, pin_memory=device == "cuda", **options
-        )
-        results[name] = _rounds(loader, workload.runs, device)
+        options |= {"sampler": sampler, "num_workers": WORKERS, "pin_memory": device == "cuda"}
+        epoch = functools.partial(consume, make(dataset, BATCH, **options), device=device)
+        results.setdefault(name, []).append(timed(epoch))
     return results

@@ -1,10 +1,22 @@
 """Timing a run."""
 
+import faulthandler
 import itertools
 import os
+import signal
 import time
 
 import torch
+
+_limit = 0
+
+
+def stop_when_stalled(seconds):
+    """Ends this process, with its stacks, if so long passes without a run starting."""
+    global _limit
+    _limit = seconds
+    faulthandler.register(signal.SIGALRM, chain=True)
+    signal.alarm(seconds)
 
 
 def _busy_seconds():
@@ -16,6 +28,7 @@ def _busy_seconds():
 
 def timed(work):
     """`work` returns how many images it went through."""
+    signal.alarm(_limit)
     torch.cuda.synchronize()
     start, busy = time.perf_counter(), _busy_seconds()
     images = work()

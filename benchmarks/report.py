@@ -10,14 +10,13 @@ def _median(runs, field="rate"):
 def _targets(results):
     """(what, a function that gives the figure, the bound, whether it is an upper one)."""
 
-    def ratio(name, other):
-        return lambda: _median(results[name]) / _median(results[other])
+    def rate(name):
+        """A name that ends in DALI stands for its best setting."""
+        settings = [key for key in results if name.endswith("DALI") and key.startswith(name)]
+        return max(_median(results[key]) for key in settings or [name])
 
-    def best_dali():
-        names = [name for name in results if name.startswith("resnet18, DALI")]
-        if not names:
-            raise KeyError("DALI")
-        return max(_median(results[name]) for name in names)
+    def ratio(name, other):
+        return lambda: rate(name) / rate(other)
 
     def memory(index):
         return results["folder"][index]["megabytes"]
@@ -29,7 +28,7 @@ def _targets(results):
     for model, bound in (("resnet50", 0.97), ("resnet18", 0.75)):
         figure = ratio(f"{model}, torchdali", f"{model}, on the GPU")
         yield f"{model} / data on the GPU", figure, bound, False
-    yield "resnet18 / DALI", lambda: _median(results["resnet18, torchdali"]) / best_dali(), 1, False
+    yield "resnet18 / DALI", ratio("resnet18, torchdali", "resnet18, DALI"), 1, False
     yield "MB beyond the batches, peak", lambda: memory(-1), 1000, True
     yield "MB gained after the first epoch", lambda: memory(-1) - memory(0), 50, True
     yield "defer / folder", ratio("defer", "folder"), 0.8, False

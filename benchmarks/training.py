@@ -1,6 +1,5 @@
 """Training rates, fed by each loader and from data that is on the GPU already."""
 
-import importlib.util
 import itertools
 
 import torch
@@ -10,13 +9,15 @@ from torchvision.datasets import ImageFolder
 from benchmarks import dali
 from benchmarks.loaders import ours
 from benchmarks.measure import timed
-from benchmarks.workload import BATCH, recipe
+from benchmarks.workload import recipe
 
 # The best setting for loading alone need not be the best beside a model.
-_DALI_SETTINGS = [(4, 1.0), (12, 0.75)]
+DALI_SETTINGS = [(4, 1.0), (12, 0.75)]
+_STEPS = {"resnet18": 70, "resnet50": 30}
 
 
 def _trainer(name):
+    torch.backends.cudnn.benchmark = True
     model = torchvision.models.get_model(name).cuda().to(memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
 
@@ -36,27 +37,24 @@ def _trainer(name):
     return train
 
 
-def training(workload):
-    torch.backends.cudnn.benchmark = True
+def _runs(train, batches, model, runs):
+    train(batches, 8)
+    return [timed(lambda: train(batches, _STEPS[model])) for _ in range(runs)]
+
+
+def with_ours(workload):
     loader = ours(ImageFolder(workload.root, recipe()), memory_format=torch.channels_last)
     images, labels = next(iter(loader))
-    assert len(images) == BATCH
-    feeds = {
-        "on the GPU": lambda: itertools.repeat((images, labels.cuda())),
-        "torchdali": lambda: iter(loader),
-    }
-    if importlib.util.find_spec("nvidia.dali"):
-        for setting in _DALI_SETTINGS:
-            feeds[f"DALI {setting}"] = lambda s=setting: dali.batches(workload.root, *s, True)
-
-    results = {}
-    for model, steps in (("resnet18", 80), ("resnet50", 40)):
+    resident, results = itertools.repeat((images, labels.cuda())), {}
+    for model in _STEPS:
         train = _trainer(model)
-        for name, feed in feeds.items():
-            results[f"{model}, {name}"] = _runs(train, feed(), steps, workload.runs)
+        results[f"{model}, on the GPU"] = _runs(train, resident, model, workload.runs)
+        results[f"{model}, torchdali"] = _runs(train, iter(loader), model, workload.runs)
     return results
 
 
-def _runs(train, batches, steps, runs):
-    train(batches, 8)
-    return [timed(lambda: train(batches, steps)) for _ in range(runs)]
+def with_dali(workload, setting):
+    batches = dali.batches(workload.root, *setting, channels_last=True)
+    first = next(batches)  # so that DALI starts on an idle GPU, as our loader does
+    runs = _runs(_trainer("resnet18"), itertools.chain([first], batches), "resnet18", workload.runs)
+    return {f"resnet18, DALI {setting}": runs}

@@ -51,9 +51,14 @@ class Hardware : public Decoder {
       }
     }
     std::lock_guard<std::mutex> lock(engine_mutex_);
-    for (auto& batch : by_format) {
-      for (size_t at = 0; at < batch.size(); at += chunk_size_)
-        submit(&batch[at], std::min(chunk_size_, batch.size() - at));
+    try {
+      for (auto& batch : by_format) {
+        for (size_t at = 0; at < batch.size(); at += chunk_size_)
+          submit(&batch[at], std::min(chunk_size_, batch.size() - at));
+      }
+    } catch (...) {
+      cudaDeviceSynchronize();  // the caller is about to reuse the buffers
+      throw;
     }
     for (Slot& slot : slots_) {
       td::check(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), slot.done),

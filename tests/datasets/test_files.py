@@ -17,9 +17,9 @@ from tests.helpers import assert_as_torch, small
 from torchdali.datasets._files import _SINGLE_IMAGE, files_of
 
 
-def assert_fast(dataset, device):
+def assert_fast(dataset, device, workers=0):
     assert_as_torch(dataset, device, 5, True)
-    loader = td.DataLoader(dataset, 5, num_workers=2, device=device)
+    loader = td.DataLoader(dataset, 5, num_workers=workers, device=device)
     children, batches = set(multiprocessing.active_children()), iter(loader)
     next(batches)
     assert set(multiprocessing.active_children()) <= children
@@ -62,7 +62,7 @@ def test_folders_and_lists(folder, kernel_device):
 
     ours = td.datasets.ImageFolder(folder, small())
     assert (ours.classes, ours.imgs, ours.targets) == (theirs.classes, theirs.imgs, theirs.targets)
-    assert_fast(ours, kernel_device)
+    assert_fast(ours, kernel_device, workers=2)
     names = [path.relative_to(folder) for path in sorted(folder.glob("*/*"))]
     labels = [{"box": torch.rand(4), "weight": number / 2} for number in range(12)]
     assert_fast(td.datasets.ImageList(names, labels, small(), root=folder), kernel_device)
@@ -103,6 +103,8 @@ def test_a_dataset_that_does_anything_else_keeps_its_behaviour(folder, device):
 def test_mistaken_arguments(folder):
     with pytest.raises(ValueError, match="2 paths and 1 labels"):
         td.datasets.ImageList(["a", "b"], [0])
+    with pytest.raises(TypeError, match="in order"):
+        td.datasets.ImageList(["a"], {"a": 0})
     with pytest.raises(TypeError, match="ImageFolder"):
         td.datasets.ImageList(folder)
     with pytest.raises(ValueError, match="default loader"):

@@ -115,6 +115,15 @@ def test_a_bad_sample_does_not_keep_the_epoch_alive(make, policy, device, tmp_pa
         gc.enable()
 
 
+def test_a_collate_fn_may_change_a_replacement_in_place(device, tmp_path):
+    def double(samples):
+        return [image.mul_(2) for image, _ in samples]
+
+    dataset = listed(files(tmp_path, 4, {1, 2, 3}))
+    loader = td.DataLoader(dataset, 2, collate_fn=double, on_error="replace", device=device)
+    assert_same(list(loader), [[2 * dataset[0][0]] * 2] * 2)
+
+
 def test_the_pixel_limit_is_pillows(device, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2000)
     with pytest.raises(td.DecodeError, match=r"(?s)limit of 4,000 pixels.*MAX_IMAGE_PIXELS"):

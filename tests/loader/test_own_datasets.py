@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch.utils import data
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
@@ -29,7 +30,7 @@ from tests.helpers import (
     unzip,
 )
 from torchdali.core.pending import deferring
-from torchdali.loader import prepare
+from torchdali.loader import cpu_share
 from torchdali.media import encoded
 
 FILES = [encode(picture(seed, 30 + seed), subsampling=seed % 3) for seed in range(6)]
@@ -77,11 +78,90 @@ def test_outside_our_loader_nothing_is_pending():
     assert next(iter(data.DataLoader(dataset, 6, num_workers=1)))[0].shape == (6, 3, 12, 16)
 
 
-def test_a_pending_image_says_why_it_cannot_be_used(device):
+@pytest.mark.parametrize(
+    "use", [lambda x: x.float(), lambda x: torch.stack([x, x]), v2.Normalize([0.5], [0.5])]
+)
+def test_a_pending_image_says_why_it_cannot_be_used(device, use):
     dataset = Deferring(FILES, small())
-    dataset.transform = lambda image: td.defer(small())(image).float()
-    with pytest.raises(AttributeError, match="still pending"):
+    dataset.transform = lambda image: use(td.defer(small())(image))
+    with pytest.raises((AttributeError, TypeError), match="still pending"):
         list(td.DataLoader(dataset, device=device))
+
+
+def test_a_v2_transform_without_defer_still_applies():
+    assert_same(small(v2)(td.EncodedImage(FILES[0])), Deferring(FILES, small())[0][0])
+
+
+def test_deferred_transforms_chain(device):
+    dataset = Deferring(FILES, None)
+    first, second = td.defer(train_recipe(size=20)), td.defer(v1.RandomCrop(8))
+    dataset.transform = lambda image: second(first(image))
+    whole = Deferring(FILES, v1.Compose([first, second]))
+    assert_same(load_all(dataset, device)[0], load_all(whole, "cpu")[0])
+
+
+class Rotations(Deferring):
+    def __getitem__(self, index):
+        image, views = td.EncodedImage(self.items[index]), []
+        for turns in range(4):
+            steps = [lambda x: x.rotate(90 * turns), small()]  # noqa: B023
+            views.append(td.defer(v1.Compose(steps))(image))
+        return views
+
+
+@pytest.mark.filterwarnings("ignore:torchdali has no kernel")
+def test_an_unknown_callable_sees_the_state_of_its_own_call(device):
+    assert_as_torch(data.Subset(Rotations(FILES, None), [4, 1, 2]), device, 3)
+
+
+class Paired(Deferring):
+    def __getitem__(self, index):
+        pair = []
+        for _ in range(2):
+            torch.manual_seed(index // 4 + 1)
+            pair.append(super().__getitem__(index)[0])
+        return pair
+
+
+def test_a_dataset_that_seeds_its_own_draws_gets_them(device):
+    with pytest.warns(UserWarning, match="seeds torch's generator itself"):
+        assert_as_torch(Paired(FILES, train_recipe(size=8)), device, 2)
+
+
+class AllAtOnce(Deferring):
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+
+class Buffered(data.IterableDataset):
+    def __iter__(self):
+        dataset = Deferring([picture(0, 200, 200)], train_recipe(size=8), as_is)
+        return iter([dataset[0] for _ in range(40)])
+
+
+def test_images_deferred_many_at_a_time(device):
+    one_by_one = load_all(Deferring(FILES, train_recipe()), "cpu")[0]
+    assert_same(load_all(AllAtOnce(FILES, train_recipe()), device, batch_size=4)[0], one_by_one)
+    buffered = load_all(Buffered(), device, batch_size=3)[0]
+    assert_same(buffered, load_all(Buffered(), "cpu", batch_size=3)[0])
+    assert len(torch.stack(buffered).unique(dim=0)) == 40
+
+
+class WithRows(Deferring):
+    table = torch.arange(6 * 1000.0).view(6, 1000)
+
+    def __getitem__(self, index):
+        rows = self.table.bfloat16()[index], tv_tensors.Mask(self.table[index : index + 1])
+        return super().__getitem__(index)[0], *rows
+
+
+def test_a_row_of_a_table_leaves_its_worker_without_the_table(device):
+    loader = td.DataLoader(
+        WithRows(FILES, small()), 6, collate_fn=unzip, num_workers=1, device=device
+    )
+    ((_, halves, masks),) = loader
+    assert_same(torch.cat(masks), WithRows.table)
+    assert all(row.untyped_storage().nbytes() == row.nbytes for row in halves + masks)
 
 
 def test_a_dataset_may_reuse_its_file_and_its_buffer(device, tmp_path):
@@ -101,7 +181,7 @@ def test_files_that_have_settled_are_read_by_the_loader(folder, device, workers,
     monkeypatch.setattr(encoded, "_SETTLED_SECONDS", -1)
     monkeypatch.chdir(folder)
     paths = [path.relative_to(folder) for path in sorted(folder.glob("*/*"))]
-    with deferring():
+    with deferring(object()):
         assert td.EncodedImage(paths[0])._data == str(folder / paths[0])
     assert_as_torch(Deferring(paths, small()), device, 5, num_workers=workers)
 
@@ -129,6 +209,15 @@ class WithStandIn(Deferring):
 
 def test_a_finished_tensor_may_stand_in_for_some_images(device):
     assert_as_torch(WithStandIn(FILES, small()), device, 3)
+    assert_as_torch(
+        WithStandIn(FILES, small()), device, 3, collate_fn=lambda x: data.default_collate(x)
+    )
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_number_may_not(device, order):
+    with pytest.raises(TypeError, match="an image where others have something else"):
+        list(td.DataLoader([-1, td.EncodedImage(FILES[0])][::order], 2, device=device))
 
 
 def mixup(samples):
@@ -204,7 +293,7 @@ def test_pixels_that_the_kernels_do_not_take_stay_on_the_cpu_visibly(kernel_devi
     images = [picture(0).convert("RGBA"), picture(1).convert("P")]
     with pytest.warns(UserWarning, match="ran on the CPU"):
         assert_as_torch(Deferring(images, small(), as_is), kernel_device)
-    monkeypatch.setattr(prepare, "MAX_SENT_BYTES", 1000)
+    monkeypatch.setattr(cpu_share, "MAX_SENT_BYTES", 1000)
     ours, _ = load_all(Deferring([picture(0)], small(), as_is), kernel_device)
     assert_same(ours, [small()(picture(0))])
 
@@ -231,6 +320,15 @@ def test_wrap(folder, device, options):
 
     assert_same(seeded(lambda: td.wrap(theirs(), device=device)), seeded(theirs))
     assert td.wrap(td.wrap(theirs(), on_error="skip"), num_workers=0).on_error == "skip"
+
+
+def test_wrap_says_what_it_leaves_out():
+    class Moving(data.DataLoader):
+        def __iter__(self):
+            return (batch * 10 for batch in super().__iter__())
+
+    with pytest.warns(UserWarning, match=r"Moving\.__iter__"):
+        td.wrap(Moving(range(3)))
 
 
 def test_gpu_collate(device):

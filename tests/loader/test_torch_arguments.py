@@ -76,7 +76,10 @@ def test_persistent_workers_persist_until_the_transform_changes(device):
     ((_, first),), ((_, second),) = loader, loader
     assert first[0] == second[0] != os.getpid()
     dataset.transform.transform.transforms[0].size = (5, 6)
-    assert next(iter(loader))[0].shape == (2, 3, 5, 6)
+    ((images, third),) = loader
+    assert images.shape == (2, 3, 5, 6)
+    dataset.under_another_name = td.defer(small())
+    assert next(iter(loader))[1][0] != third[0]
 
 
 class Sharded(data.IterableDataset):
@@ -138,12 +141,37 @@ class Batched(data.Dataset):
         return 6
 
     def __getitems__(self, indices):
-        return {"indices": torch.tensor(indices)}
+        return {"indices": torch.as_tensor(indices * 2)}
 
 
 @plain
 def test_getitems_may_give_a_finished_batch(device):
     assert_as_torch(Batched(), device, 4, collate_fn=as_is)
+    assert_as_torch(Batched(), device, batch_sampler=[np.array([1, 2])], collate_fn=as_is)
+
+
+@plain
+def test_datapipes_are_sharded_and_shuffled_as_torch_does_it(device):
+    pipe = data.datapipes.iter.IterableWrapper(range(8)).shuffle().sharding_filter()
+    assert_as_torch(pipe, device, 2, num_workers=2)
+
+
+@plain
+def test_memory_format_applies_to_a_plain_dataset(device):
+    options = {"memory_format": torch.channels_last, "device": device}
+    (batch,) = td.DataLoader(list(torch.rand(2, 3, 4, 5)), 2, **options)
+    assert batch.is_contiguous(memory_format=torch.channels_last)
+
+
+def set_targets(worker_id):
+    data.get_worker_info().dataset.target_transform = lambda target: target + 100
+
+
+def test_users_code_on_a_folder_runs_in_the_workers(folder, device):
+    dataset = ImageFolder(folder, small())
+    assert_as_torch(dataset, device, 4, num_workers=2, worker_init_fn=set_targets)
+    dataset.target_transform = lambda target: torch.rand(1)
+    assert_as_torch(dataset, device, 4, True, num_workers=2, epochs=2)
 
 
 class Faulty(Deferring):

@@ -27,7 +27,7 @@ def epoch_key(seed: int, rank: int, epoch: int) -> int:
     return int(key[0])
 
 
-def image_keys(epoch: int, positions: npt.ArrayLike, leaf: int) -> Keys:
+def image_keys(epoch: int, positions: npt.ArrayLike, leaf: npt.ArrayLike) -> Keys:
     """Keys for the `leaf`-th image of the samples at `positions` of the epoch with that key."""
     return derive(derive(np.array([epoch], np.uint64), positions), leaf)
 

@@ -6,40 +6,53 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from torch.utils._pytree import register_pytree_node
 
+_STILL_PENDING = (
+    "this image is still pending. Return the result of defer(transform)(image) as it is, in a "
+    "tuple, list, dict or dataclass, and move later steps into the transform."
+)
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Pending:
-    """A source and the chain of transforms still to apply to it."""
+    """An image on its way through a chain of transforms."""
 
-    __slots__ = ("chain", "source")
-
-    def __init__(self, source: Any, chain: tuple[Any, ...]) -> None:
-        self.source = source
-        self.chain = chain
+    _value: Any  # encoded, or what the first `_done` links made of it, or a DecodeError
+    _chain: tuple[Any, ...]
+    _position: int  # these two key its draws
+    _leaf: int
+    _name: str
+    _done: int = 0
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(
-            f"this image is still pending, so it has no `{name}`. Return the result of "
-            "defer(transform)(image) as it is, in a tuple, list, dict or dataclass, and move "
-            "later steps into the transform."
-        )
+        raise AttributeError(f"there is no `{name}`: {_STILL_PENDING}")
 
+    @classmethod
+    def __torch_function__(cls, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError(_STILL_PENDING)
+
+
+# v2 transforms flatten their input, and would pass a type that they do not know through unchanged.
+register_pytree_node(Pending, Pending.__torch_function__, Pending.__torch_function__)
 
 _local = threading.local()
 
 
-def batch_memo() -> dict[Any, Any] | None:
-    """While our loader fetches on this thread, a place for what holds for that batch. Else None."""
-    pid, memo = getattr(_local, "fetch", (None, None))
+def current_fetch() -> Any:
+    """What takes this thread's deferred images while our loader fetches a batch. Else None."""
+    pid, fetch = getattr(_local, "fetch", (None, None))
     # A process forked inside a fetch inherits it, but not the loader.
-    return memo if pid == os.getpid() else None
+    return fetch if pid == os.getpid() else None
 
 
 @contextlib.contextmanager
-def deferring() -> Iterator[None]:
+def deferring(fetch: Any) -> Iterator[None]:
     before = getattr(_local, "fetch", (None, None))
-    _local.fetch = os.getpid(), {}
+    _local.fetch = os.getpid(), fetch
     try:
         yield
     finally:

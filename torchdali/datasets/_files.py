@@ -50,6 +50,7 @@ class Folder:
         self._view = copy.copy(dataset)
         setattr(self._view, loader_name, os.fsdecode)
         self.transform = dataset.transform
+        self.transforms_targets = dataset.target_transform is not None
         self._view.transform = None
         if isinstance(dataset, datasets.Places365):
             joint = dataset.transforms or StandardTransform()
@@ -136,6 +137,12 @@ def files_of(dataset: Any) -> Files | None:
     if default or any(loader is ours for ours in (default_loader, pil_loader, load_upright)):
         return Folder(dataset, loader_name)
     return None
+
+
+def beneath_subsets(dataset: Any, indices: Any) -> tuple[Any, Any]:
+    while _behaves_as(dataset, Subset):
+        dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+    return dataset, indices
 
 
 def members(dataset: Any) -> Iterator[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from PIL import Image
@@ -60,6 +60,8 @@ class ImageList(datasets.VisionDataset):
                 f"ImageList takes a list of paths, not the one path {os.fspath(paths)!r}. "
                 "For a folder of class folders, use ImageFolder."
             )
+        if isinstance(labels, Mapping):
+            raise TypeError("ImageList takes labels in order. Pass [labels[p] for p in paths].")
         super().__init__(root, transform=transform, target_transform=target_transform)
         files = [os.path.join(self.root or "", os.fsdecode(path)) for path in paths]
         self.targets = list(range(len(files)) if labels is None else labels)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,11 @@ from torchdali.core.outcome import Piece
 from torchdali.core.tree import map_leaves, record_fields, with_fields
 from torchdali.loader.job import Job, Slot
 from torchdali.loader.options import Options
+
+_MIXED = (
+    "some samples have an image where others have something else, so they cannot be stacked. "
+    'Leave bad files to on_error="skip", or give a tensor of the same size as a stand-in.'
+)
 
 
 class Finished:
@@ -34,9 +40,6 @@ class Finished:
         pixels = piece.pixels[int(self._row_of[slot])]
         return pixels.as_subclass(tv_tensors.Image) if piece.tv_image else pixels
 
-    def sample(self, sample: Any) -> Any:
-        return map_leaves(sample, Slot, self.image)
-
     def stack(self, column: Sequence[Any], *, collate_fn_map: Any = None) -> torch.Tensor:
         """Collates slots, tensors, or both where a dataset gives a stand-in for some images."""
         kinds = set(map(type, column))
@@ -46,6 +49,8 @@ class Finished:
             piece = self._pieces[self._piece_of[column[0]]]
             if piece.slots.tolist() == list(column):
                 return self._formatted(piece.pixels)
+        if not all(issubclass(kind, (Slot, torch.Tensor)) for kind in kinds):
+            raise TypeError(_MIXED)
         device = self._options.device
         images = [
             self.image(item) if isinstance(item, Slot) else item.to(device, non_blocking=True)
@@ -73,18 +78,64 @@ class Finished:
     def collate(self, samples: list[Any]) -> Any:
         options = self._options
         if options.route.stacks:
-            table = {**torch_collate.default_collate_fn_map, Slot: self.stack}
-            table[torch.Tensor] = self.stack
+            table: dict[Any, Any] = {**torch_collate.default_collate_fn_map, Slot: self.stack}
+            table |= {torch.Tensor: self.stack, int: _collate_numbers, float: _collate_numbers}
             return torch_collate.collate(samples, collate_fn_map=_WithRecords(table))
-        samples = [self.sample(sample) for sample in samples]
-        batch = options.collate_fn(samples if options.batched else samples[0])
-        if options.memory_format != torch.channels_last:
-            return batch
-        return map_leaves(batch, torch.Tensor, self._formatted_if_images)
+        samples = self._samples(samples)
+        return format_images(
+            options.collate_fn(samples if options.batched else samples[0]), options
+        )
 
-    def _formatted_if_images(self, tensor: torch.Tensor) -> torch.Tensor:
-        ours = tensor.device.type == self._options.device.type
-        return self._formatted(tensor) if ours and tensor.shape[1:2] in ((1,), (3,)) else tensor
+    def _samples(self, samples: list[Any]) -> list[Any]:
+        """With their images. A tensor in a place where other samples have an image joins them."""
+        leaves = [_leaves_of(sample) for sample in samples]
+        places = {at for own in leaves for at, leaf in enumerate(own) if isinstance(leaf, Slot)}
+        taken: set[Slot] = set()
+
+        def finish(place: int, leaf: Any) -> Any:
+            if not isinstance(leaf, Slot):
+                moves = place in places and self._options.on_gpu
+                return leaf.to(self._options.device, non_blocking=True) if moves else leaf
+            # A replacement gets a copy, since `collate_fn` may work in place.
+            image = self.image(leaf).clone() if leaf in taken else self.image(leaf)
+            taken.add(leaf)
+            return image
+
+        def rebuild(sample: Any) -> Any:
+            counter = itertools.count()
+            return map_leaves(
+                sample, (Slot, torch.Tensor), lambda leaf: finish(next(counter), leaf)
+            )
+
+        return [rebuild(sample) for sample in samples]
+
+
+def _leaves_of(sample: Any) -> list[Any]:
+    leaves: list[Any] = []
+
+    def note(leaf: Any) -> Any:
+        leaves.append(leaf)
+        return leaf
+
+    map_leaves(sample, (Slot, torch.Tensor), note)
+    return leaves
+
+
+def _collate_numbers(column: Sequence[Any], *, collate_fn_map: Any) -> torch.Tensor:
+    if Slot in set(map(type, column)):
+        raise TypeError(_MIXED)
+    return torch_collate.default_collate(list(column))
+
+
+def format_images(batch: Any, options: Options) -> Any:
+    """Applies `memory_format` to what look like images in a batch that other code collated."""
+
+    def formatted(tensor: torch.Tensor) -> torch.Tensor:
+        images = tensor.ndim == 4 and tensor.shape[1] in (1, 3)
+        return tensor.contiguous(memory_format=torch.channels_last) if images else tensor
+
+    wanted = options.memory_format == torch.channels_last
+    return map_leaves(batch, torch.Tensor, formatted) if wanted else batch
 
 
 class _WithRecords(dict[Any, Any]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -11,10 +11,11 @@ import torch
 from torch.utils import data
 
 from torchdali.loader import options
-from torchdali.loader.delivery import MAX_BAD_SHARE
+from torchdali.loader.delivery import MAX_BAD_SHARE, Delivery
 from torchdali.loader.epoch import Epoch
 from torchdali.loader.explain import explain
 from torchdali.loader.fetch import Fetcher
+from torchdali.loader.job import Plain
 from torchdali.loader.stats import Stats
 from torchdali.loader.workers import Workers
 
@@ -66,7 +67,11 @@ class DataLoader(data.DataLoader[T_co]):
         self._set_epoch: int | None = None
         self._epochs_begun = 0
 
-    def __iter__(self) -> Epoch:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        if isinstance(self.dataset, (data.IterDataPipe, data.MapDataPipe)):
+            # torch shards and seeds these itself, and only if it sees them.
+            deliver = Delivery(self._options(), self._stats)
+            return map(lambda batch: deliver(Plain(batch, 0))[0], super().__iter__())  # noqa: C417
         return Epoch(self)
 
     def set_epoch(self, epoch: int) -> None:

@@ -6,23 +6,16 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-import torch
-from PIL import Image
-
-from torchdali.core.pending import Pending, batch_memo
+from torchdali.core.pending import current_fetch
 from torchdali.core.tree import map_leaves
 from torchdali.media.encoded import EncodedImage
-from torchdali.transforms._lower import Chain, Lowered, Wrapper
+from torchdali.transforms._lower import Wrapper
 
 
 class Deferred(Wrapper):
     def __call__(self, *inputs: Any) -> Any:
-        if (memo := batch_memo()) is not None:
-            # A dataset may change its transform from one sample to the next.
-            if self not in memo or not memo[self].is_current():
-                memo[self] = Lowered(self)
-            if len(inputs) == 1 and (pending := _pending(inputs[0], memo[self].chain)):
+        if (fetch := current_fetch()) is not None:
+            if len(inputs) == 1 and (pending := fetch.defer(self, inputs[0])):
                 return pending
             warnings.warn(
                 "defer(transform) was called on something other than one image, so the whole "
@@ -36,22 +29,16 @@ class Deferred(Wrapper):
         return f"defer({self.transform!r})"
 
 
-def _pending(image: Any, chain: Chain) -> Pending | None:
-    if isinstance(image, Pending):
-        return Pending(image.source, image.chain + chain)
-    if isinstance(image, EncodedImage):
-        return Pending(image, chain)
-    # The dataset may close or overwrite its image before the batch is complete.
-    if isinstance(image, (Image.Image, np.ndarray)):
-        return Pending(image.copy(), chain)
-    return Pending(image.clone(), chain) if isinstance(image, torch.Tensor) else None
+def deferred_in(dataset: Any) -> list[Deferred]:
+    """The deferred transforms that the dataset has as attributes."""
+    return [one for one in getattr(dataset, "__dict__", {}).values() if isinstance(one, Deferred)]
 
 
 def defer(transform: Callable[..., Any] | None) -> Callable[..., Any]:
     """`transform` for use in a dataset's `__getitem__`, on an `EncodedImage`, PIL image or tensor.
 
     Under torchdali's loader the call returns at once, and the work is done for the whole batch on
-    the GPU. Anywhere else it returns the finished result.
+    the GPU. Anywhere else it returns the finished result. Each call has draws of its own.
     """
     if transform is not None and not callable(transform):
         raise TypeError(f"defer takes a transform, not {type(transform).__name__}.")

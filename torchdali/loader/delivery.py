@@ -11,7 +11,7 @@ from torchdali.core.draws import image_keys
 from torchdali.core.errors import DecodeError
 from torchdali.core.tree import map_leaves
 from torchdali.cuda.executor import hand_over
-from torchdali.loader.collate import Finished, place
+from torchdali.loader.collate import Finished, format_images, place
 from torchdali.loader.job import Job, Plain, Slot
 from torchdali.loader.options import Options
 from torchdali.loader.stats import Stats
@@ -21,8 +21,8 @@ _FORGIVEN = 10  # so many bad samples never stop an epoch, however small it is
 _NO_LEAF = 1 << 30  # keys the choice of a replacement apart from any image's draws
 
 _HINT = (
-    "This dataset gives finished samples, so torchdali loads it as torch does, and no faster. "
-    "To decode and augment on the GPU, return torchdali.defer(transform)"
+    "This dataset gives finished samples, so torchdali loads it as torch does and no faster, and "
+    "`on_error` has no effect. To decode and augment on the GPU, return torchdali.defer(transform)"
     "(torchdali.EncodedImage(path)) from it in place of transform(Image.open(path))."
 )
 
@@ -49,7 +49,8 @@ class Delivery:
         self._seen += fetched.size
         if isinstance(fetched, Plain):
             self._stats.warn_once("plain", _HINT)
-            return [self._count(place(fetched.batch, self._options, False), fetched.size)]
+            batch = place(format_images(fetched.batch, self._options), self._options, False)
+            return [self._count(batch, fetched.size)]
 
         hand_over(fetched.outcome)
         finished = Finished(fetched, self._options)
@@ -70,7 +71,8 @@ class Delivery:
             self._owed.append(fetched.size)
         batches = []
         while self._owed and self._spare:
-            spares = [map_leaves(self._spare[0], torch.Tensor, torch.clone)] * self._owed.pop(0)
+            count = self._owed.pop(0)
+            spares = [map_leaves(self._spare[0], torch.Tensor, torch.clone) for _ in range(count)]
             batches.append(self._batch(finished, spares))
         if good:
             batches.append(self._batch(finished, _replaced(fetched, errors, good)))

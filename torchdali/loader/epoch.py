@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch.utils.data import IterableDataset
 
@@ -88,7 +89,7 @@ class Epoch(Iterator[Any]):
         self, fetcher: Fetcher, tasks: Iterator[Task], key: int, seed: Seed
     ) -> Iterator[Job | Plain]:
         loader = self._loader
-        if loader.num_workers and not (fetcher.files and fetcher.files.is_native):
+        if fetcher.needs_workers(loader):
             workers = loader._workers
             if workers is None or not workers.are_current(fetcher):
                 workers = Workers(loader, fetcher)
@@ -107,7 +108,9 @@ def _pinned(fetched: Job | Plain) -> Job | Plain:
 def _tasks(indices: Iterator[Any], key: int, batched: bool) -> Iterator[Task]:
     position = 0
     for index in indices:
-        task = Task(key, position, list(index) if batched else [index])
+        # `__getitems__` gets the sampler's own object, which may be an array.
+        listed = isinstance(index, (Sequence, np.ndarray, torch.Tensor))
+        task = Task(key, position, (index if listed else list(index)) if batched else [index])
         position += len(task.indices)
         yield task
 

@@ -13,7 +13,7 @@ from torchdali.cuda import decoders
 from torchdali.cuda.gpu import gpu_for
 from torchdali.cuda.lane import READ_THREADS
 from torchdali.datasets._files import members
-from torchdali.loader.deferred import Deferred
+from torchdali.loader.deferred import deferred_in
 from torchdali.loader.fetch import Fetcher
 from torchdali.loader.options import Options
 from torchdali.loader.prefetch import AHEAD
@@ -33,12 +33,13 @@ def explain(
     source = " + ".join(dict.fromkeys(type(dataset).__name__ for dataset in datasets))
     if files:
         reader = f"by {READ_THREADS} native threads" if files.is_native else host
+        if files.is_native and fetcher.needs_workers(loader):
+            reader += f", targets made {host}"
         source += f", {len(loader.dataset):,} files, read {reader}"  # type: ignore[arg-type]
         chains = list(files.chains.values())
     else:
         source += f", its own code {host}"
-        own = (value for dataset in datasets for value in getattr(dataset, "__dict__", {}).values())
-        chains = [lower(value) for value in own if isinstance(value, Deferred)]
+        chains = [lower(one) for dataset in datasets for one in deferred_in(dataset)]
 
     lines = [("source", source)]
     for chain in {tuple(link.name for link in chain): chain for chain in chains}.values():

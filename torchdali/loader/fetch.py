@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch.utils.data import DataLoader
 
 from torchdali.core.draws import image_keys
 from torchdali.core.errors import DecodeError
-from torchdali.core.pending import Pending, deferring
+from torchdali.core.pending import deferring
 from torchdali.cuda.work import Group
-from torchdali.datasets._files import Files, Folder, Selection, files_of
+from torchdali.datasets._files import Files, Folder, Selection, beneath_subsets, files_of
+from torchdali.loader.cpu_share import CpuShare, Route
 from torchdali.loader.job import Job, Plain, Slot, Task
-from torchdali.loader.prepare import Preparation, Route
+from torchdali.loader.prepare import Preparation
 from torchdali.media.encoded import EncodedImage
 from torchdali.transforms._lower import Chain, lower
 from torchdali.transforms._op import DECODED
@@ -42,14 +46,16 @@ class FileFetcher:
         if self.is_native:
             samples = list(zip(map(Slot, range(count)), targets, strict=True))
             return Job(task, samples, list(range(count)), self._groups(task, selections))
-        preparation = Preparation(task, self._route)
-        for sample in zip(_in_batch_order(selections, self._leaves), targets, strict=True):
-            preparation.add(sample)
+        share = CpuShare(task, self._route)
+        preparation = Preparation(share)
+        for row, (image, chain) in enumerate(_in_batch_order(selections, self._images)):
+            share.begin_sample(row)
+            preparation.add((share.start(image, chain), targets[row]))
         return preparation.finish()
 
-    def _leaves(self, selection: Selection) -> list[Pending]:
+    def _images(self, selection: Selection) -> list[tuple[EncodedImage, Chain]]:
         chain, exif_transpose = self.chains[selection.folder], selection.folder.exif_transpose
-        return [Pending(EncodedImage._unread(p, exif_transpose), chain) for p in selection.paths]
+        return [(EncodedImage._unread(path, exif_transpose), chain) for path in selection.paths]
 
     def _groups(self, task: Task, selections: list[Selection]) -> list[Group]:
         alike: dict[tuple[Recipe, bool], list[Selection]] = {}
@@ -82,50 +88,63 @@ class Fetcher:
     batched: bool
     batch_size: int  # this and `drop_last` are for iterable datasets
     drop_last: bool
+    _reseeded: bool = False
 
     @functools.cached_property
     def files(self) -> FileFetcher | None:
         files = files_of(self.dataset)
         return FileFetcher(files, self.route) if files else None
 
+    def needs_workers(self, loader: DataLoader[Any]) -> bool:
+        """Where the user has asked for them, whether any code of theirs is left to run there."""
+        files = self.files
+        if files and files.is_native and loader.worker_init_fn is None:
+            return loader.num_workers > 0 and any(one.transforms_targets for one in files.chains)
+        return loader.num_workers > 0
+
     def __call__(self, task: Task) -> Job | Plain:
         if self.files:
             return self.files(task)
-        with deferring():
-            samples = self._samples(task.indices)
-        return self.prepare(task, samples)
+        dataset, indices = self.dataset, task.indices
+        if self.batched:
+            dataset, indices = beneath_subsets(dataset, indices)
+        if self.batched and getattr(dataset, "__getitems__", None):
+            # After a bad file, asking for each sample shows which it is.
+            with contextlib.suppress(DecodeError):
+                return self._all_at_once(self.share(task), dataset, indices)
 
-    def _samples(self, indices: list[Any]) -> list[Any]:
-        if self.batched and getattr(self.dataset, "__getitems__", None):
-            try:
-                return self.dataset.__getitems__(indices)
-            except DecodeError:
-                pass  # Asking for each sample shows which ones are bad.
-        return [self._sample(index) for index in indices]
+        share = self.share(task)
+        preparation = Preparation(share)
+        with deferring(share):
+            for row, index in enumerate(indices):
+                share.begin_sample(row)
+                try:
+                    preparation.add(dataset[index])
+                except DecodeError as error:
+                    preparation.add_failure(error)
+        return self.finish(share, preparation)
 
-    def _sample(self, index: Any) -> Any:
-        try:
-            return self.dataset[index]
-        except DecodeError as error:
-            return _Failed(error)
-
-    def prepare(self, task: Task, samples: Any) -> Job | Plain:
-        # `__getitems__` may give anything that `collate_fn` takes, such as a finished batch.
-        if isinstance(samples, (list, tuple)) and len(samples) == len(task.indices):
-            preparation = Preparation(task, self.route)
+    def _all_at_once(self, share: CpuShare, dataset: Any, indices: Any) -> Job | Plain:
+        with deferring(share):
+            samples = dataset.__getitems__(indices)
+        preparation = Preparation(share)
+        # It may give anything that `collate_fn` takes, such as a finished batch.
+        if isinstance(samples, (list, tuple)) and len(samples) == len(indices):
             for sample in samples:
-                if isinstance(sample, _Failed):
-                    preparation.add_failure(sample.error)
-                else:
-                    preparation.add(sample)
-            if preparation.has_leaves:
-                return preparation.finish()
-        return Plain(self.collate_fn(samples if self.batched else samples[0]), len(task.indices))
+                preparation.add(sample)
+        if preparation.has_leaves:
+            return self.finish(share, preparation)
+        return Plain(self.collate_fn(samples), len(indices))
 
+    def share(self, task: Task) -> CpuShare:
+        return CpuShare(task, self.route, self._reseeded)
 
-class _Failed:
-    def __init__(self, error: DecodeError) -> None:
-        self.error = error._detached()
+    def finish(self, share: CpuShare, preparation: Preparation) -> Job | Plain:
+        self._reseeded = share.reseeded
+        if preparation.has_leaves:
+            return preparation.finish()
+        samples = preparation.samples
+        return Plain(self.collate_fn(samples if self.batched else samples[0]), len(samples))
 
 
 class Stream(Iterator[Job | Plain]):
@@ -135,19 +154,23 @@ class Stream(Iterator[Job | Plain]):
         self._fetcher = fetcher
         self._key = key
         # Workers take turns, so these are the positions that the batches have in the epoch.
-        self._position = worker * fetcher.batch_size
-        self._stride = workers * fetcher.batch_size
-        with deferring():
-            self._samples = iter(fetcher.dataset)
+        self._starts = itertools.count(worker * fetcher.batch_size, workers * fetcher.batch_size)
+        self._samples: Iterator[Any] | None = None
 
     def __next__(self) -> Job | Plain:
-        size = self._fetcher.batch_size
-        with deferring():
-            samples = [sample for _, sample in zip(range(size), self._samples, strict=False)]
-        if len(samples) < size:
+        start, size = next(self._starts), self._fetcher.batch_size
+        share = self._fetcher.share(Task(self._key, start, range(start, start + size)))
+        preparation = Preparation(share)
+        with deferring(share):
+            share.begin_sample(0)
+            if self._samples is None:
+                self._samples = iter(())  # what is left if the next line raises
+                self._samples = iter(self._fetcher.dataset)
+            for sample in itertools.islice(self._samples, size):
+                preparation.add(sample)
+                share.begin_sample(len(preparation.samples))
+        if len(preparation.samples) < size:
             self._samples = iter(())
-            if not samples or self._fetcher.drop_last:
+            if not preparation.samples or self._fetcher.drop_last:
                 raise StopIteration
-        start, self._position = self._position, self._position + self._stride
-        task = Task(self._key, start, list(range(start, start + len(samples))))
-        return self._fetcher.prepare(task, samples)
+        return self._fetcher.finish(share, preparation)

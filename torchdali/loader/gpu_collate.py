@@ -10,18 +10,21 @@ from PIL import Image
 from torch.utils.data import default_collate, get_worker_info
 
 from torchdali.core.draws import epoch_key
-from torchdali.core.pending import Pending
 from torchdali.core.tree import map_leaves
 from torchdali.cuda.executor import Executor
 from torchdali.cuda.gpu import gpu_for
 from torchdali.loader import options
+from torchdali.loader.cpu_share import CpuShare
 from torchdali.loader.delivery import Delivery
 from torchdali.loader.epoch import Seed, rank
 from torchdali.loader.fetch import Fetcher
 from torchdali.loader.job import Job, Task
+from torchdali.loader.prepare import Preparation
 from torchdali.loader.stats import Stats
 from torchdali.media.encoded import EncodedImage
 from torchdali.transforms._lower import TO_TENSOR, lower
+
+_IMAGES = EncodedImage, Image.Image
 
 
 class GpuCollate:
@@ -77,10 +80,13 @@ class GpuCollate:
         self._position += len(samples)
 
         chain = TO_TENSOR if self._transform is None else lower(self._transform)
-        images = EncodedImage, Image.Image
-        pending = [map_leaves(sample, images, lambda x: Pending(x, chain)) for sample in samples]
+        share = CpuShare(task, settings.route)
+        preparation = Preparation(share)
+        for row, sample in enumerate(samples):
+            share.begin_sample(row)
+            preparation.add(map_leaves(sample, _IMAGES, lambda image: share.start(image, chain)))
         fetcher = Fetcher(None, settings.route, settings.collate_fn, True, len(samples), False)
-        fetched = fetcher.prepare(task, pending)
+        fetched = fetcher.finish(share, preparation)
         if isinstance(fetched, Job) and settings.on_gpu:
             executor = Executor(gpu_for(device), settings.decoder, settings.memory_format)
             try:

@@ -16,7 +16,7 @@ class Task(NamedTuple):
 
     key: int  # the epoch's
     position: int  # of the first sample in the epoch
-    indices: list[Any]
+    indices: Any  # a sequence or an array
 
 
 class Slot(int):

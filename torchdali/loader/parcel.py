@@ -31,6 +31,10 @@ class _Pickler(pickle.Pickler):
             # Tensors that NumPy cannot hold are pickled as torch does it.
             with contextlib.suppress(TypeError, RuntimeError):
                 return torch.from_numpy, (value.numpy(),)
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+            # That takes the whole storage, which may be a table that this is one row of.
+            if value.untyped_storage().nbytes() > value.nbytes:
+                return value.clone().__reduce_ex__(5)
         return NotImplemented
 
 

@@ -10,6 +10,7 @@ import torch
 from torch.utils import data
 
 from torchdali.datasets._files import members
+from torchdali.loader.deferred import deferred_in
 from torchdali.loader.fetch import Fetcher, Stream
 from torchdali.loader.job import Job, Plain, Task
 from torchdali.loader.parcel import Parcel
@@ -104,8 +105,8 @@ class Workers:
 def _looks(fetcher: Fetcher) -> list[Any]:
     looks: list[Any] = [fetcher.route, fetcher.collate_fn]
     for dataset in (fetcher.dataset, *members(fetcher.dataset)):
-        for name in ("transform", "target_transform"):
-            transform = getattr(dataset, name, None)
+        named = (getattr(dataset, name, None) for name in ("transform", "target_transform"))
+        for transform in (*named, *deferred_in(dataset)):
             looks += [transform, repr(transform)]
         for name in ("samples", "indices"):
             items = getattr(dataset, name, None)

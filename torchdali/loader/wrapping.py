@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from torch.utils import data
@@ -21,6 +22,12 @@ def wrap(loader: data.DataLoader[Any], **options: Any) -> DataLoader[Any]:
         raise TypeError(
             f"wrap takes a torch DataLoader, not {type(loader).__name__}. If that object holds "
             "one, such as in `.loader`, wrap the one inside."
+        )
+    if type(loader).__iter__ not in (data.DataLoader.__iter__, DataLoader.__iter__):
+        warnings.warn(
+            f"wrap leaves out what {type(loader).__name__}.__iter__ adds, such as moving or "
+            "changing batches. Use move_all=True or batch_transform for that.",
+            stacklevel=2,
         )
     names = _TORCHS + (_OURS if isinstance(loader, DataLoader) else [])
     arguments = {name: getattr(loader, name) for name in names}

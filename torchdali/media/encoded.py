@@ -12,8 +12,9 @@ from typing import IO, Any
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils._pytree import register_pytree_node
 
-from torchdali.core.pending import batch_memo
+from torchdali.core.pending import current_fetch
 from torchdali.media import pillow
 
 # A larger file stays on disk until it is decoded, so that one that is no image costs nothing.
@@ -98,6 +99,12 @@ class EncodedImage:
 
 _warned: set[str] = set()
 
+# v2 transforms flatten their input, and would pass a type that they do not know through unchanged.
+# One that is called without `defer` gets the decoded image instead.
+register_pytree_node(
+    EncodedImage, lambda image: ([image._decode()], None), lambda leaves, _: next(iter(leaves))
+)
+
 
 def _path_or_bytes(path: str) -> pillow.Encoded:
     """The loader's threads read a file far more cheaply than a worker can send its bytes.
@@ -106,7 +113,7 @@ def _path_or_bytes(path: str) -> pillow.Encoded:
     another image by then.
     """
     status = os.stat(path)
-    settled = batch_memo() is not None and time.time() - status.st_ctime > _SETTLED_SECONDS
+    settled = current_fetch() is not None and time.time() - status.st_ctime > _SETTLED_SECONDS
     if settled or status.st_size > _MAX_READ_BYTES or not stat.S_ISREG(status.st_mode):
         return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
     with open(path, "rb", buffering=0) as file:

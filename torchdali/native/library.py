@@ -60,8 +60,19 @@ class Library:
 
 
 @functools.cache
+def _attempt(architecture: int) -> Library | str:
+    """A failure is kept too, or every epoch would run the compiler again."""
+    try:
+        return Library(cached_library(architecture))
+    except BuildError as error:
+        return str(error)
+
+
 def load(architecture: int) -> Library:
-    return Library(cached_library(architecture))
+    library = _attempt(architecture)
+    if isinstance(library, str):
+        raise BuildError(library)
+    return library
 
 
 def nvjpeg_candidates() -> Iterator[str]:

@@ -3,7 +3,8 @@
 
 namespace td {
 
-constexpr int kBlocksPerSm = 2;
+// With kLines, the fastest pair tried on an H100. Seven lines also tile 224 pixels exactly.
+constexpr int kBlocksPerSm = 3;
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)

@@ -12,7 +12,7 @@
 
 namespace td {
 
-constexpr int kLanes = 32, kWarps = 8, kLines = 8;
+constexpr int kLanes = 32, kWarps = 8, kLines = 7;
 constexpr int kThreads = kLanes * kWarps;
 
 // Lanes always run along x, so that loads and stores are neighbours in memory.
@@ -45,7 +45,8 @@ TD_INLINE void filter_lines(const TdPass& pass, const TdItem& item, int position
   // keeps branches out from between the loads.
   int line[kLines], padded_lines = 0;
   Pixel<T> sum[kLines], padded_sum;
-  TD_UNROLL for (int c = 0; c < 3; ++c) padded_sum.c[c] = fixed ? 1 << (Taps::kFractionBits - 1) : 0;
+  TD_UNROLL for (int c = 0; c < 3; ++c)
+    padded_sum.c[c] = fixed ? 1 << (Taps::kFractionBits - 1) : 0;
   TD_UNROLL for (int k = 0; k < kLines; ++k) {
     const int found = locate(across, border, clamp(first_line + k * line_step, 0, lines - 1));
     padded_lines |= (found < 0) << k;

@@ -57,9 +57,7 @@ bool decoded(int status);
 
 Image target_of(const TdJpeg& image);
 
-inline int format_of(const TdJpeg& image) {
-  return image.planar ? kOutputYuv : kOutputRgbInterleaved;
-}
+inline int output_format(bool planar) { return planar ? kOutputYuv : kOutputRgbInterleaved; }
 
 inline const unsigned char* bytes_of(const TdJpeg& image) {
   return reinterpret_cast<const unsigned char*>(image.data);

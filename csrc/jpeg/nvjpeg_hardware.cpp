@@ -1,17 +1,12 @@
 // nvJPEG's hardware engines.
-#include <algorithm>
 #include <mutex>
 #include <vector>
 
+#include "cuda_check.h"
 #include "jpeg/nvjpeg_api.h"
-#include "jpeg/nvjpeg_slot.h"
 
 namespace td::nvjpeg {
 namespace {
-
-// nvJPEG keeps two images an engine core in flight, and spins inside the call while it has more.
-// Calls of that size, on states in turn, let the thread sleep between them instead.
-constexpr int kImagesPerCore = 2, kSlots = 2;
 
 class Hardware : public Decoder {
  public:
@@ -21,23 +16,24 @@ class Hardware : public Decoder {
     check(api().CreateEx(kBackendHardware, nullptr, nullptr, 0, &handle_),
           "opening the JPEG engines");
     check(api().JpegStreamCreate(handle_, &header_), "creating a JPEG parser");
-    unsigned cores = 0;
-    check(api().GetHardwareDecoderInfo(handle_, &engines_, &cores), "counting the JPEG engines");
-    chunk_size_ = kImagesPerCore * std::max(engines_ * cores, 1u);
-    for (Slot& slot : slots_) {
-      slot.create_stream();
-      check(api().JpegStateCreate(handle_, &slot.state), "creating a decoder state");
-      check(api().DecodeBatchedInitialize(handle_, slot.state, 1, 1, kOutputRgbInterleaved),
+    for (int planar : {0, 1}) {
+      void*& state = states_[planar];
+      check(api().JpegStateCreate(handle_, &state), "creating a decoder state");
+      check(api().DecodeBatchedInitialize(handle_, state, 1, 1, output_format(planar)),
             "starting a batch");
       // Any preallocation switches the pool on. Without it, mixed planar batches run at a fifth
       // of the rate.
-      check(api().DecodeBatchedPreAllocate(handle_, slot.state, 1, 1, 1, kSampling444,
-                                           kOutputRgbInterleaved),
+      check(api().DecodeBatchedPreAllocate(handle_, state, 1, 1, 1, kSampling444,
+                                           output_format(planar)),
             "reserving decoder memory");
     }
   }
 
-  int64_t engines() const { return engines_; }
+  int64_t engines() const {
+    unsigned count = 0, cores = 0;
+    check(api().GetHardwareDecoderInfo(handle_, &count, &cores), "counting the JPEG engines");
+    return count;
+  }
 
   void decode(TdJpeg* images, int64_t count, void* stream) override {
     td::check(cudaSetDevice(device_), "selecting the GPU");
@@ -52,17 +48,10 @@ class Hardware : public Decoder {
     }
     std::lock_guard<std::mutex> lock(engine_mutex_);
     try {
-      for (auto& batch : by_format) {
-        for (size_t at = 0; at < batch.size(); at += chunk_size_)
-          submit(&batch[at], std::min(chunk_size_, batch.size() - at));
-      }
+      for (auto& batch : by_format) submit(batch.data(), batch.size(), stream);
     } catch (...) {
       cudaDeviceSynchronize();  // the caller is about to reuse the buffers
       throw;
-    }
-    for (Slot& slot : slots_) {
-      td::check(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), slot.done),
-                "joining nvJPEG's streams");
     }
   }
 
@@ -73,7 +62,8 @@ class Hardware : public Decoder {
            api().DecodeBatchedSupported(handle_, header_, &objection) == kSuccess && !objection;
   }
 
-  void submit(TdJpeg** batch, size_t count) {
+  void submit(TdJpeg** batch, size_t count, void* stream) {
+    if (count == 0) return;
     std::vector<const unsigned char*> data;
     std::vector<size_t> sizes;
     std::vector<Image> targets;
@@ -82,31 +72,28 @@ class Hardware : public Decoder {
       sizes.push_back(batch[i]->size);
       targets.push_back(target_of(*batch[i]));
     }
-    Slot& slot = slots_[turn_++ % kSlots];
-    slot.wait();
-    check(api().DecodeBatchedInitialize(handle_, slot.state, static_cast<int>(count), 1,
-                                        format_of(*batch[0])),
+    const bool planar = batch[0]->planar;
+    void* state = states_[planar];
+    check(api().DecodeBatchedInitialize(handle_, state, static_cast<int>(count), 1,
+                                        output_format(planar)),
           "starting a batch");
-    const int status = api().DecodeBatched(handle_, slot.state, data.data(), sizes.data(),
-                                           targets.data(), slot.stream);
-    slot.mark();
+    const int status =
+        api().DecodeBatched(handle_, state, data.data(), sizes.data(), targets.data(), stream);
     // A failed call can leave writes queued on nvJPEG's own streams, with nothing joining them.
     if (status != kSuccess) td::check(cudaDeviceSynchronize(), "decoding with nvJPEG");
     if (decoded(status)) {
       for (size_t i = 0; i < count; ++i) batch[i]->decoded = 1;
     } else if (count > 1) {
       // One status covers the batch. Halving finds the files at fault and keeps the rest here.
-      submit(batch, count / 2);
-      submit(batch + count / 2, count - count / 2);
+      submit(batch, count / 2, stream);
+      submit(batch + count / 2, count - count / 2, stream);
     }
   }
 
   int device_;
   void* handle_ = nullptr;
   void* header_ = nullptr;
-  unsigned engines_ = 0;
-  size_t chunk_size_, turn_ = 0;
-  Slot slots_[kSlots];
+  void* states_[2] = {};  // by `planar`
   std::mutex header_mutex_, engine_mutex_;
 };
 

@@ -2,8 +2,8 @@
 #include <mutex>
 #include <vector>
 
+#include "cuda_check.h"
 #include "jpeg/nvjpeg_api.h"
-#include "jpeg/nvjpeg_slot.h"
 #include "parallel.h"
 
 namespace td::nvjpeg {
@@ -27,6 +27,25 @@ int release_block(void* block) {
   if (block) memory.release(block);
   return 0;
 }
+
+// A decoder state, the stream that it works on, and an event that a thread can sleep on.
+struct Slot {
+  void* state = nullptr;
+  cudaStream_t stream = nullptr;
+  cudaEvent_t done = nullptr;
+
+  void create_stream() {
+    int lowest, highest;
+    td::check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "reading stream priorities");
+    td::check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest),
+              "creating a stream");
+    td::check(cudaEventCreateWithFlags(&done, cudaEventBlockingSync | cudaEventDisableTiming),
+              "creating an event");
+  }
+
+  void mark() { td::check(cudaEventRecord(done, stream), "recording an event"); }
+  void wait() { td::check(cudaEventSynchronize(done), "waiting for nvJPEG"); }
+};
 
 class Hybrid : public Decoder {
  public:
@@ -73,7 +92,7 @@ class Hybrid : public Decoder {
     slot.wait();
     Image target = target_of(image);
     const int status = api().Decode(handle_, slot.state, bytes_of(image), image.size,
-                                    format_of(image), &target, slot.stream);
+                                    output_format(image.planar), &target, slot.stream);
     slot.mark();
     image.decoded = decoded(status);
   }

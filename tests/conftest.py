@@ -9,7 +9,6 @@ import torch
 from tests import emulation
 from tests.helpers import write_pictures
 from torchdali.cli.sample_images import write_folder
-from torchdali.cuda import decoders
 from torchdali.cuda.nvjpeg import NvJpeg
 
 hypothesis.settings.register_profile(
@@ -29,7 +28,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("--no-engines"):
-        decoders.NvJpeg = lambda gpu, hardware: NvJpeg(gpu, hardware=False)
+        create = NvJpeg.__init__
+        NvJpeg.__init__ = lambda decoder, gpu, hardware: create(decoder, gpu, hardware=False)
 
 
 def pytest_runtest_setup(item):

@@ -21,8 +21,8 @@ static_assert(std::is_same_v<decltype(DeviceAllocator::release), tDevFree>);
 
 template <class... Ours, class... Theirs>
 constexpr bool alike(int (*)(Ours...), nvjpegStatus_t (*)(Theirs...)) {
-  return ((sizeof(Ours) == sizeof(Theirs) && std::is_pointer_v<Ours> == std::is_pointer_v<Theirs>) &&
-          ...);
+  return ((sizeof(Ours) == sizeof(Theirs)) && ...) &&
+         ((std::is_pointer_v<Ours> == std::is_pointer_v<Theirs>) && ...);
 }
 
 #define TD_COMPARE(name, ...) static_assert(alike(decltype(Api::name){}, nvjpeg##name));

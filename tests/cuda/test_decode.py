@@ -23,7 +23,7 @@ from tests.helpers import (
     pillow_pixels,
     train_recipe,
 )
-from torchdali.cuda import decoders, lane
+from torchdali.cuda import decoders, lane, work
 from torchdali.cuda.augment import augment
 from torchdali.cuda.gpu import gpu_for
 from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg, Planes
@@ -218,6 +218,23 @@ def test_more_file_bytes_than_the_read_buffer_holds(kernel_device, tmp_path, mon
     loader = td.DataLoader(dataset, 6, device=kernel_device)
     assert_same(next(iter(loader))[0], torch.stack([pillow_pixels(path) for path in paths]))
     assert loader.stats()["decoded"] == {"nvjpeg": 5, "cpu": 1}
+
+
+def test_batches_of_any_size_share_two_sizes_of_scratch(kernel_device, monkeypatch):
+    monkeypatch.setattr(lane, "_SMALL_PLANES", 1 << 16)
+    monkeypatch.setattr(work, "SCRATCH_BYTES", 1 << 19)
+    sizes, run_nvjpeg = set(), lane.Lane._run_nvjpeg
+
+    def watched(one, *arguments):
+        result = run_nvjpeg(one, *arguments)
+        sizes.add(len(one._planes))
+        return result
+
+    td.ops.decode_jpeg([encode(picture(0))], kernel_device)  # the start-up check is not watched
+    monkeypatch.setattr(lane.Lane, "_run_nvjpeg", watched)
+    for count in (1, 5, 20, 70, 200):
+        td.ops.decode_jpeg([encode(picture(0, 33, 33), subsampling=0)] * count, kernel_device)
+    assert sizes == {1 << 16, 1 << 19}
 
 
 def test_a_30_megapixel_file_in_a_batch(device, photo_paths, tmp_path):

@@ -20,7 +20,7 @@ from torchdali.core.outcome import Outcome
 from torchdali.cuda import work
 from torchdali.cuda.augment import augment
 from torchdali.cuda.gpu import Gpu
-from torchdali.cuda.nvjpeg import NvJpeg, Planes
+from torchdali.cuda.nvjpeg import NvJpeg, Planes, most_bytes
 from torchdali.cuda.work import Group, Images, interleaved, within_budget
 from torchdali.media import pillow
 from torchdali.native.abi import CONSTANTS, STRUCTS
@@ -29,6 +29,7 @@ from torchdali.native.abi import CONSTANTS, STRUCTS
 READ_THREADS, _SLOW_READ_THREADS = 3, 16
 _SLOW_READ_SECONDS = 400e-6
 _MAX_READ_BUFFER = 256 << 20
+_SMALL_PLANES = 32 << 20
 _USUAL_FILE_BYTES = 256 << 10
 
 
@@ -86,7 +87,7 @@ class Lane:
             full = files["layout"][unread] == CONSTANTS["NO_ROOM"]
             rows, unread = unread[~full], unread[full]
             self._measure_others(group, files, rows)
-            for part in within_budget(rows, 3 * files["width"][rows] * files["height"][rows]):
+            for part in within_budget(rows, most_bytes(files[rows])):
                 try:
                     self._run_part(group, files, part, outcome)
                 finally:
@@ -157,8 +158,9 @@ class Lane:
         planes = Planes(nvjpeg, files)
         if len(self._planes) < planes.size:
             self._planes = torch.empty(0, device="cpu")
-            roomy = min(planes.size * 9 // 8, work.SCRATCH_BYTES)
-            self._planes = self._gpu.scratch(max(planes.size, roomy))
+            # Two sizes only. torch's cache keeps every size that a lane has ever asked for.
+            usual = _SMALL_PLANES if planes.size <= _SMALL_PLANES else work.SCRATCH_BYTES
+            self._planes = self._gpu.scratch(max(planes.size, usual))
             # The block may be a recycled one that queued kernels still use.
             self._last_use = self._gpu.mark()
         self._wait_for_buffers()

@@ -68,6 +68,16 @@ class NvJpeg:
         gpu.library.nvjpeg_decode(self._handle, jpegs.ctypes.data, len(jpegs), gpu.stream_handle)
 
 
+def _padded_size(files: npt.NDArray[Any]) -> tuple[Ints, Ints]:
+    return aligned(files["width"], 32), aligned(files["height"], 16)
+
+
+def most_bytes(files: npt.NDArray[Any]) -> Ints:
+    """The most that each file's pixels take, whichever decoder gets it."""
+    width, height = _padded_size(files)
+    return 3 * (width * height + 256)  # each plane starts on a multiple of 256
+
+
 class Planes:
     """Room for the pixels of some files, whole MCUs of it."""
 
@@ -75,12 +85,12 @@ class Planes:
         self._files = files
         self._planar = decoder.is_planar(files["layout"])
         self._half_x, self._half_y = _HALF_X[files["layout"]], _HALF_Y[files["layout"]]
-        width, height = aligned(files["width"], 32), aligned(files["height"], 16)
+        width, height = _padded_size(files)
         self._pitch = np.where(self._planar, width, 3 * width)
         self._chroma_pitch = np.where(self._planar, width >> self._half_x, 0)
         chroma = self._chroma_pitch * (height >> self._half_y)
-        self.bytes = np.stack([self._pitch * height, chroma, chroma], 1)
-        self._offsets, self.size = offsets_of(self.bytes.reshape(-1))
+        sizes = np.stack([self._pitch * height, chroma, chroma], 1)
+        self._offsets, self.size = offsets_of(sizes.reshape(-1))
 
     def place(self, address: int) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
         """The TdJpeg that writes each file there, and the TdSource that reads it."""

@@ -15,7 +15,7 @@ from torchdali.transforms._trace import Recipe
 
 # The most device memory that one batch's decoded images take at a time, and likewise the images
 # between two passes. A batch that needs more goes in parts.
-SCRATCH_BYTES = 256 << 20
+SCRATCH_BYTES = 224 << 20
 
 
 @dataclass

@@ -22,6 +22,7 @@ CASES = {
     "training": [training.with_ours],
     "dali": [partial(dali.loading, setting=one) for one in dali.SETTINGS],
     "dali-training": [partial(training.with_dali, setting=one) for one in training.DALI_SETTINGS],
+    "torch": [loaders.torch_steady],
     "workers": [loaders.on_workers],
 }
 

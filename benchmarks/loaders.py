@@ -71,6 +71,18 @@ def deferred(workload):
     return results
 
 
+def torch_steady(workload):
+    """torch's loader once its workers are running. They finish together, so a run is two rounds."""
+    torch.zeros(1, device="cuda")  # or the workers would get ahead while CUDA starts
+    dataset = ImageFolder(workload.root, recipe())
+    batches = iter(
+        torch.utils.data.DataLoader(dataset, BATCH, True, num_workers=WORKERS, pin_memory=True)
+    )
+    consume(batches, 2 * WORKERS)
+    runs = [timed(lambda: consume(batches, 2 * WORKERS)) for _ in range(workload.runs)]
+    return {"torch, steady": runs}
+
+
 def on_workers(workload):
     """Every case in which the CPU decodes, in turns.
 

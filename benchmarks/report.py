@@ -23,7 +23,7 @@ def _targets(results):
 
     yield "folder / bare nvJPEG", ratio("folder", "bare nvJPEG"), 0.9, False
     yield "folder / DALI", ratio("folder", "DALI"), 1, False
-    yield "folder / torch", ratio("folder", "torch"), 9, False
+    yield "folder / torch", ratio("folder", "torch, steady"), 9, False
     yield "cores busy", lambda: _median(results["folder"], "cores"), 2, True
     for model, bound in (("resnet50", 0.97), ("resnet18", 0.75)):
         figure = ratio(f"{model}, torchdali", f"{model}, on the GPU")

@@ -13,8 +13,8 @@ from benchmarks import bare_nvjpeg, dali, loaders, measure, training
 from benchmarks.report import report
 from benchmarks.workload import Workload, repeat
 
-# DALI has hung on opening the JPEG engines in a process that had opened them before, so each of its
-# settings gets a process too.
+# DALI has stalled in a process that had opened the JPEG engines before, so each of its settings
+# gets a process too.
 CASES = {
     "folder": [loaders.folder],
     "bare": [bare_nvjpeg.bare],

@@ -88,14 +88,13 @@ class Finished:
 
     def _samples(self, samples: list[Any]) -> list[Any]:
         """With their images. A tensor in a place where other samples have an image joins them."""
-        leaves = [_leaves_of(sample) for sample in samples]
+        leaves = map(_leaves_of, samples) if self._options.on_gpu else ()
         places = {at for own in leaves for at, leaf in enumerate(own) if isinstance(leaf, Slot)}
         taken: set[Slot] = set()
 
         def finish(place: int, leaf: Any) -> Any:
             if not isinstance(leaf, Slot):
-                moves = place in places and self._options.on_gpu
-                return leaf.to(self._options.device, non_blocking=True) if moves else leaf
+                return leaf.to(self._options.device, non_blocking=True) if place in places else leaf
             # A replacement gets a copy, since `collate_fn` may work in place.
             image = self.image(leaf).clone() if leaf in taken else self.image(leaf)
             taken.add(leaf)

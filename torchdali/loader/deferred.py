@@ -37,8 +37,9 @@ def deferred_in(dataset: Any) -> list[Deferred]:
 def defer(transform: Callable[..., Any] | None) -> Callable[..., Any]:
     """`transform` for use in a dataset's `__getitem__`, on an `EncodedImage`, PIL image or tensor.
 
-    Under torchdali's loader the call returns at once, and the work is done for the whole batch on
-    the GPU. Anywhere else it returns the finished result. Each call has draws of its own.
+    Under torchdali's loader the call does only what the CPU has to, and the rest is done for the
+    whole batch on the GPU. Anywhere else it returns the finished result. Each call has draws of
+    its own.
     """
     if transform is not None and not callable(transform):
         raise TypeError(f"defer takes a transform, not {type(transform).__name__}.")

@@ -17,7 +17,7 @@ from torchdali.core.errors import DecodeError
 from torchdali.core.pending import deferring
 from torchdali.cuda.work import Group
 from torchdali.datasets._files import Files, Folder, Selection, beneath_subsets, files_of
-from torchdali.loader.cpu_share import CpuShare, Route
+from torchdali.loader.cpu_share import Route
 from torchdali.loader.job import Job, Plain, Slot, Task
 from torchdali.loader.prepare import Preparation
 from torchdali.media.encoded import EncodedImage
@@ -46,11 +46,11 @@ class FileFetcher:
         if self.is_native:
             samples = list(zip(map(Slot, range(count)), targets, strict=True))
             return Job(task, samples, list(range(count)), self._groups(task, selections))
-        share = CpuShare(task, self._route)
-        preparation = Preparation(share)
-        for row, (image, chain) in enumerate(_in_batch_order(selections, self._images)):
-            share.begin_sample(row)
-            preparation.add((share.start(image, chain), targets[row]))
+        preparation = Preparation(task, self._route)
+        images = _in_batch_order(selections, self._images)
+        for (image, chain), target in zip(images, targets, strict=True):
+            preparation.begin_sample()
+            preparation.add((preparation.share.start(image, chain), target))
         return preparation.finish()
 
     def _images(self, selection: Selection) -> list[tuple[EncodedImage, Chain]]:
@@ -111,40 +111,35 @@ class Fetcher:
         if self.batched and getattr(dataset, "__getitems__", None):
             # After a bad file, asking for each sample shows which it is.
             with contextlib.suppress(DecodeError):
-                return self._all_at_once(self.share(task), dataset, indices)
+                return self._all_at_once(self.begin(task), dataset, indices)
 
-        share = self.share(task)
-        preparation = Preparation(share)
-        with deferring(share):
-            for row, index in enumerate(indices):
-                share.begin_sample(row)
+        preparation = self.begin(task)
+        with deferring(preparation.share):
+            for index in indices:
+                preparation.begin_sample()
                 try:
                     preparation.add(dataset[index])
                 except DecodeError as error:
                     preparation.add_failure(error)
-        return self.finish(share, preparation)
+        return self.finish(preparation)
 
-    def _all_at_once(self, share: CpuShare, dataset: Any, indices: Any) -> Job | Plain:
-        with deferring(share):
+    def _all_at_once(self, preparation: Preparation, dataset: Any, indices: Any) -> Job | Plain:
+        with deferring(preparation.share):
             samples = dataset.__getitems__(indices)
-        preparation = Preparation(share)
         # It may give anything that `collate_fn` takes, such as a finished batch.
         if isinstance(samples, (list, tuple)) and len(samples) == len(indices):
             for sample in samples:
                 preparation.add(sample)
         if preparation.has_leaves:
-            return self.finish(share, preparation)
+            return self.finish(preparation)
         return Plain(self.collate_fn(samples), len(indices))
 
-    def share(self, task: Task) -> CpuShare:
-        return CpuShare(task, self.route, self._reseeded)
+    def begin(self, task: Task) -> Preparation:
+        return Preparation(task, self.route, self._reseeded)
 
-    def finish(self, share: CpuShare, preparation: Preparation) -> Job | Plain:
-        self._reseeded = share.reseeded
-        if preparation.has_leaves:
-            return preparation.finish()
-        samples = preparation.samples
-        return Plain(self.collate_fn(samples if self.batched else samples[0]), len(samples))
+    def finish(self, preparation: Preparation) -> Job | Plain:
+        self._reseeded = preparation.share.reseeded
+        return preparation.finish_or_collate(self.collate_fn, self.batched)
 
 
 class Stream(Iterator[Job | Plain]):
@@ -159,18 +154,17 @@ class Stream(Iterator[Job | Plain]):
 
     def __next__(self) -> Job | Plain:
         start, size = next(self._starts), self._fetcher.batch_size
-        share = self._fetcher.share(Task(self._key, start, range(start, start + size)))
-        preparation = Preparation(share)
-        with deferring(share):
-            share.begin_sample(0)
+        preparation = self._fetcher.begin(Task(self._key, start, range(start, start + size)))
+        with deferring(preparation.share):
+            preparation.begin_sample()
             if self._samples is None:
                 self._samples = iter(())  # what is left if the next line raises
                 self._samples = iter(self._fetcher.dataset)
             for sample in itertools.islice(self._samples, size):
                 preparation.add(sample)
-                share.begin_sample(len(preparation.samples))
+                preparation.begin_sample()
         if len(preparation.samples) < size:
             self._samples = iter(())
             if not preparation.samples or self._fetcher.drop_last:
                 raise StopIteration
-        return self._fetcher.finish(share, preparation)
+        return self._fetcher.finish(preparation)

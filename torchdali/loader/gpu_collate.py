@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,10 +15,8 @@ from torchdali.core.tree import map_leaves
 from torchdali.cuda.executor import Executor
 from torchdali.cuda.gpu import gpu_for
 from torchdali.loader import options
-from torchdali.loader.cpu_share import CpuShare
 from torchdali.loader.delivery import Delivery
 from torchdali.loader.epoch import Seed, rank
-from torchdali.loader.fetch import Fetcher
 from torchdali.loader.job import Job, Task
 from torchdali.loader.prepare import Preparation
 from torchdali.loader.stats import Stats
@@ -80,13 +79,12 @@ class GpuCollate:
         self._position += len(samples)
 
         chain = TO_TENSOR if self._transform is None else lower(self._transform)
-        share = CpuShare(task, settings.route)
-        preparation = Preparation(share)
-        for row, sample in enumerate(samples):
-            share.begin_sample(row)
-            preparation.add(map_leaves(sample, _IMAGES, lambda image: share.start(image, chain)))
-        fetcher = Fetcher(None, settings.route, settings.collate_fn, True, len(samples), False)
-        fetched = fetcher.finish(share, preparation)
+        preparation = Preparation(task, settings.route)
+        start = functools.partial(preparation.share.start, chain=chain)
+        for sample in samples:
+            preparation.begin_sample()
+            preparation.add(map_leaves(sample, _IMAGES, start))
+        fetched = preparation.finish_or_collate(settings.collate_fn, batched=True)
         if isinstance(fetched, Job) and settings.on_gpu:
             executor = Executor(gpu_for(device), settings.decoder, settings.memory_format)
             try:

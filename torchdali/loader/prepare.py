@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,24 +20,27 @@ from torchdali.core.pending import Pending
 from torchdali.core.tree import map_leaves
 from torchdali.cuda.work import Group
 from torchdali.loader.blocks import Blocks
-from torchdali.loader.cpu_share import CpuShare
-from torchdali.loader.job import Job, Slot
+from torchdali.loader.cpu_share import CpuShare, Route
+from torchdali.loader.job import Job, Plain, Slot, Task
 from torchdali.media.encoded import EncodedImage
 from torchdali.transforms._lower import TO_TENSOR
 from torchdali.transforms._op import form_of
 
 
 class Preparation:
-    """Collects one batch. Call `add` for each sample, then `finish`."""
+    """Collects one batch. Call `begin_sample` and `add` for each sample, then `finish`."""
 
-    def __init__(self, share: CpuShare) -> None:
-        self._share = share
-        self._job = Job(share.task, [], [], outcome=share.outcome)
+    def __init__(self, task: Task, route: Route, reseeded: bool = False) -> None:
+        self.share = CpuShare(task, route, reseeded)
+        self._job = Job(task, [], [], outcome=self.share.outcome)
         self._column = 0  # counts the leaves of a sample
         self._groups: defaultdict[Any, list[Any]] = defaultdict(list)
-        self._finished = Blocks(share.route.stacks)
+        self._finished = Blocks(route.stacks)
         self.samples = self._job.samples
         self.has_leaves = False
+
+    def begin_sample(self) -> None:
+        self.share.begin_sample(len(self.samples))
 
     def add(self, sample: Any) -> None:
         self._column = 0
@@ -47,7 +51,7 @@ class Preparation:
         self.samples.append(self._fail(error))
 
     def finish(self) -> Job:
-        job, recipes = self._job, list(self._share.recipes)
+        job, recipes = self._job, list(self.share.recipes)
         for (number, exif_transpose, item_type, _), members in self._groups.items():
             slots, items, names, positions, leaves = map(list, zip(*members, strict=True))
             keys, encoded = image_keys(job.task.key, positions, leaves), item_type is not None
@@ -57,11 +61,16 @@ class Preparation:
         job.outcome.pieces = self._finished.pieces()
         return job
 
+    def finish_or_collate(self, collate_fn: Callable[[Any], Any], batched: bool) -> Job | Plain:
+        if self.has_leaves:
+            return self.finish()
+        return Plain(collate_fn(self.samples if batched else self.samples[0]), len(self.samples))
+
     def _resolve(self, leaf: Pending | EncodedImage) -> Any:
         self.has_leaves = True
         self._column += 1
-        pending = leaf if isinstance(leaf, Pending) else self._share.start(leaf, TO_TENSOR)
-        value, number = pending._value, self._share.recipe_number(pending)
+        pending = leaf if isinstance(leaf, Pending) else self.share.start(leaf, TO_TENSOR)
+        value, number = pending._value, self.share.recipe_number(pending)
         if isinstance(value, DecodeError):
             return self._fail(value)
         if number is None:
@@ -87,7 +96,7 @@ class Preparation:
 
     def _keep_all(self, value: Any) -> Any:
         self._job.outcome.augmented["cpu"] += 1
-        if self._share.route.stacks and (form := form_of(value)) and form.kind == "pil":
+        if self.share.route.stacks and (form := form_of(value)) and form.kind == "pil":
             value = TO_TENSOR[0].transform(value)
         views = itertools.count()
         return map_leaves(value, torch.Tensor, lambda tensor: self._keep(tensor, next(views)))

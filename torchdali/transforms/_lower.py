@@ -77,20 +77,18 @@ def _is_altered(transform: Any) -> bool:
 
 def lower(transform: Any, read: list[Any] | None = None) -> Chain:
     """`read` collects the objects whose attributes the result depends on."""
-    kind = type(transform)
     if transform is None:
         return ()
-    if isinstance(transform, Wrapper):
-        children: Iterable[Any] = [transform.transform]
-    elif (kind not in _CONTAINERS and kind not in _LOWERINGS) or _is_altered(transform):
+    kind, wrapped = type(transform), isinstance(transform, Wrapper)
+    known = (kind in _CONTAINERS or kind in _LOWERINGS) and not _is_altered(transform)
+    if not (wrapped or known):
         return (Link(transform, None),)
-    elif kind in _CONTAINERS:
-        children = _CONTAINERS[kind](transform)
     if read is not None:
         read.append(transform)
     if kind in _LOWERINGS:
         lowering, is_v2 = _LOWERINGS[kind]
         return (Link(transform, lowering(transform, is_v2)),)
+    children = [transform.transform] if wrapped else _CONTAINERS[kind](transform)
     return tuple(link for child in children for link in lower(child, read))
 
 

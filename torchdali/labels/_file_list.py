@@ -1,0 +1,108 @@
+"""DALI's list of videos."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterable
+
+from torchdali.core.errors import AnnotationError
+from torchdali.labels import _text
+from torchdali.labels._classes import ClassList, Label
+from torchdali.labels._match import VIDEO_EXTENSIONS
+from torchdali.labels._table import Row, Table, table_of
+
+_FORM = "Write `file label [start [end]]` on each line, and quote a label that holds spaces."
+# A file's name may hold spaces and commas, so its extension is the surest sign of its end.
+_LINE = re.compile(
+    rf"""(?:"([^"]+)"|(.+?\.(?:{"|".join(VIDEO_EXTENSIONS)}))|([^\s,;|]+))( *[,;|\t]| +|$)(.*)""",
+    re.IGNORECASE,
+)
+_HEADINGS = (
+    re.compile("(file|video|clip|path|name)(name|path|file|id)?"),
+    re.compile("(label|class|target|category|action)(name|id)?"),
+    re.compile("(time|frame)?(start|begin|from).*"),
+    re.compile("(time|frame)?(end|stop|to).*"),
+)
+
+
+def file_list(
+    path: _text.Path,
+    unit: str = "seconds",
+    *,
+    classes: ClassList = None,
+    background: Label | None = None,
+    ignore: Label | Iterable[Label] | None = None,
+) -> Table:
+    """Labels from lines of `file label [start [end]]`, in "seconds" or "frames".
+
+    As in DALI, a negative `start` or `end` counts back from the video's end, an `end` of 0 is
+    that end, and clips are cut from each line's range alone. The rest is as in `segments`.
+    """
+    source = os.fsdecode(path)
+    rows, numbers = _read(source)
+    return table_of(
+        source,
+        rows,
+        lambda row, cause, remedy: AnnotationError(source, cause, numbers[row], remedy),
+        unit=unit,
+        classes=classes,
+        background=background,
+        ignore=ignore,
+        from_end=True,
+        trimmed=True,
+    )
+
+
+@_text.collector_paused()
+def _read(path: str) -> tuple[list[Row], list[int]]:
+    """The rows, and their lines' numbers."""
+    lines = [line for line in _text.read_lines(path) if not _text.is_comment(line)]
+    records = _below_header(path, [(line.number, _fields(path, line)) for line in lines])
+    if not records:
+        raise AnnotationError(path, "the file lists no video", remedy=_FORM)
+    rows = [_row(path, *record) for record in records]
+    times = [(number, cell) for number, cells in records for cell in cells[2:]]
+    _text.check_decimal_marks(path, times)
+    return rows, [number for number, _ in records]
+
+
+def _fields(path: str, line: _text.Line) -> list[str]:
+    match = _LINE.fullmatch(line.text.strip().strip(",;|"))
+    if not match:
+        return [line.text]
+    separator = match[4].strip() or " "
+    rest = match[5].strip()
+    if match[4].endswith("\t") and not _text.is_number(rest.split(" ")[0]):
+        separator = "\t"
+    cells = _text.cells_of(path, _text.Line(line.number, rest), separator)
+    while cells and not cells[-1]:
+        cells.pop()
+    return [match[1] or match[2] or match[3], *cells]
+
+
+def _below_header(path: str, records: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """Leaves out a header, and any title above it."""
+    for row, (number, cells) in enumerate(records[:10]):
+        words = [_text.heading(cell) for cell in cells]
+        if all(any(pattern.fullmatch(word) for word in words) for pattern in _HEADINGS[:2]):
+            if len(words) > 4 or not all(map(re.Pattern.fullmatch, _HEADINGS, words)):
+                raise AnnotationError(path, f"the columns are {', '.join(cells)}", number, _FORM)
+            return records[row + 1 :]
+        if len(cells) > 1 and "." in cells[0] and _text.is_number(cells[1]):
+            break
+    return records
+
+
+def _row(path: str, number: int, cells: list[str]) -> Row:
+    if not 2 <= len(cells) <= 4:
+        cause = f"{cells[0]!r} is followed by {len(cells) - 1} fields, not 1 to 3"
+        raise AnnotationError(path, cause, number, _FORM)
+    edges = [0.0, 0.0]
+    for position, cell in enumerate(cells[2:]):
+        if not _text.is_number(cell):
+            cause = f"the {('start', 'end')[position]} {cell!r} is not a number"
+            raise AnnotationError(path, cause, number, _FORM)
+        edges[position] = _text.to_number(cell)
+    return cells[0], edges[0], edges[1] or math.inf, cells[1]

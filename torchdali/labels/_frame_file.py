@@ -1,0 +1,194 @@
+"""One video's labels, a row a frame, from a file or an array."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from torchdali.core.errors import AnnotationError
+from torchdali.labels import _text
+from torchdali.labels._classes import Label
+from torchdali.labels._report import examples
+from torchdali.labels._sheet import Sheet, read_sheet
+
+_FRAME_HEADING = re.compile(r"(frames?|image)?(id|idx|index|n|no|nr|num|number)?|unnamed0")
+_TIME_HEADING = re.compile(r"(frame)?(time|timestamps?|pts|seconds?|secs?|ms)(s|sec|seconds|ms)?")
+_CHOOSE = "Pass `columns` with the names or positions of the columns that hold labels."
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user said of the files."""
+
+    header: bool | None
+    columns: Sequence[str | int] | None
+    classes: Sequence[Label]
+    rate: float | None
+    loose: bool  # whether a row too many or too few would pass the check against the video
+
+
+@dataclass
+class Track:
+    source: str
+    rows: npt.NDArray[Any]  # [N] classes, or [N, K] floats
+    header: list[str] | None = None
+    lines: npt.NDArray[np.int32] | None = None
+
+
+def read_npy(path: str, reading: Reading) -> Track:
+    try:
+        with open(path, "rb") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+    except (OSError, ValueError, MemoryError) as error:
+        cause = f"the file cannot be read as an array ({error})"
+        remedy = "Save an array of numbers or strings with numpy.save. Objects are not unpickled."
+        raise AnnotationError(path, cause, remedy=remedy) from error
+    return of_array(path, array, reading)
+
+
+def of_array(source: str, value: Any, reading: Reading) -> Track:
+    remedy = "Give one class a frame, [N], or K numbers a frame, [N, K]."
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise AnnotationError(source, "its rows differ in length", remedy=remedy) from None
+    if array.dtype.kind == "O" and all(isinstance(item, str) for item in array.flat):
+        array = array.astype(str)
+    if array.ndim in (1, 2) and array.size and array.dtype.kind in "biufUS":
+        array = array.reshape(len(array), -1)
+        if reading.columns is not None:
+            array = array[:, _chosen(source, None, array.shape[1], reading.columns)]
+        if array.shape[1] == 1 and array.dtype.kind != "f":
+            return Track(source, array[:, 0].astype(str if array.dtype.kind in "US" else np.int64))
+        if array.dtype.kind not in "US":
+            return Track(source, array.astype(np.float64))
+    cause = f"the labels have shape {list(array.shape)} and type {array.dtype}"
+    raise AnnotationError(source, cause, remedy=remedy)
+
+
+@_text.collector_paused()
+def read_text(path: str, reading: Reading) -> Track:
+    sheet = read_sheet(path, reading.header, reading.classes)
+    width = len(sheet.columns)
+    numbered = [at for at in range(width) if width > 1 and _is_frame_column(sheet, at)]
+    if reading.columns is not None:
+        chosen = _chosen(path, sheet.header, width, reading.columns)
+    else:
+        chosen = [at for at in range(width) if at not in numbered]
+        if not chosen:
+            raise AnnotationError(path, "every column holds frame numbers", remedy=_CHOOSE)
+        for at in chosen if width > 1 else ():
+            _refuse_a_clock(sheet, at)
+    numbered = [at for at in numbered if at not in chosen]
+    for at in numbered:
+        _check_frame_numbers(sheet, at, reading.rate)
+    if reading.loose and not numbered and sheet.blank_line:
+        cause = "this blank row or comment may stand for a frame, and the row count cannot tell"
+        raise AnnotationError(path, cause, sheet.blank_line, "Remove the row, or fill it.")
+    if reading.loose and reading.header is None and not sheet.header and not numbered:
+        _refuse_a_doubtful_header(sheet, reading.classes)
+
+    header = sheet.header and [sheet.header[at] for at in chosen]
+    cells, lines = sheet.columns[chosen[0]], np.array(sheet.lines, np.int32)
+    if len(chosen) > 1 or all(map(_text.is_number, set(cells) - {""})):
+        rows = np.stack([_numbers(sheet, at) for at in chosen], axis=1)
+        whole = len(chosen) == 1 and (np.abs(rows) < 2**53).all() and (rows % 1 == 0).all()
+        return Track(path, rows[:, 0].astype(np.int64) if whole else rows, header, lines)
+    return Track(path, np.array(cells, object), header, lines)
+
+
+def _refuse_a_doubtful_header(sheet: Sheet, classes: Sequence[Label]) -> None:
+    first = [column[0] for column in sheet.columns]
+    lone_word = any(
+        not _text.is_number(cell) and column.count(cell) == 1 and cell not in classes
+        for cell, column in zip(first, sheet.columns, strict=True)
+    )
+    # pandas numbers the columns that have no names.
+    if lone_word or (len(first) > 2 and first == list(map(str, range(len(first))))):
+        cause = f"{', '.join(first)!r} may be a header or a label, and the row count cannot tell"
+        raise sheet.error(0, cause, "Pass header=True or header=False.")
+
+
+def _chosen(
+    source: str, header: list[str] | None, width: int, columns: Sequence[str | int]
+) -> list[int]:
+    names = [name.casefold() for name in header or []]
+    positions = []
+    for column in columns:
+        if isinstance(column, str) and names.count(column.casefold()) == 1:
+            positions.append(names.index(column.casefold()))
+        elif not isinstance(column, str) and -width <= column < width:
+            positions.append(column % width)
+        else:
+            has = examples(header) if header else f"{width} without names"
+            cause = f"there is no single column {column!r} among its columns ({has})"
+            raise AnnotationError(source, cause, remedy=_CHOOSE)
+    return positions
+
+
+def _numbers(sheet: Sheet, at: int) -> npt.NDArray[np.float64]:
+    cells = sheet.columns[at]
+    distinct = dict.fromkeys(cells)
+    for cell in distinct:
+        if not _text.is_number(cell):
+            column = repr(sheet.header[at]) if sheet.header else at
+            damaged = any(map(_text.is_number, distinct))
+            remedy = "Write a plain number, or nan for no label." if damaged else _CHOOSE
+            cause = f"{cell!r} in column {column} is not a number"
+            raise sheet.error(cells.index(cell), cause, remedy)
+    if any("," in cell for cell in distinct):
+        _text.check_decimal_marks(sheet.path, list(zip(sheet.lines, cells, strict=True)))
+    values = {cell: _text.to_number(cell) for cell in distinct}
+    return np.fromiter(map(values.__getitem__, cells), np.float64, len(cells))
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """Whether these are rising whole numbers, which a column of 0 and 1 cannot pass for."""
+    if len(cells) < 3 or cells[0] == cells[1] or not all(map(_text.is_number, cells)):
+        return False
+    values = np.array([_text.to_number(cell) for cell in cells])
+    return bool(
+        np.isfinite(values).all() and (values % 1 == 0).all() and (np.diff(values) > 0).all()
+    )
+
+
+def _is_frame_column(sheet: Sheet, at: int) -> bool:
+    if sheet.header:
+        name = _text.heading(sheet.header[at])
+        named = _FRAME_HEADING.fullmatch(name) is not None
+        return named and (name.startswith("frame") or _counts_up(sheet.columns[at]))
+    beside_names = len(sheet.columns) == 2 and not _text.is_number(sheet.columns[1 - at][0])
+    return beside_names and _counts_up(sheet.columns[at])
+
+
+def _refuse_a_clock(sheet: Sheet, at: int) -> None:
+    name = sheet.header[at] if sheet.header else at
+    timed = sheet.header and _TIME_HEADING.fullmatch(_text.heading(str(name)))
+    if timed or _counts_up(sheet.columns[at]):
+        cause = f"column {name!r} looks like frame numbers or times, not like labels"
+        raise sheet.error(0, cause, _CHOOSE)
+
+
+def _check_frame_numbers(sheet: Sheet, at: int, rate: float | None) -> None:
+    """Rows are taken by position, so the numbers must say the same."""
+    numbers = _numbers(sheet, at)
+    remedy = "Give the frames a row each, in order, or use labels.segments."
+    for row in np.flatnonzero(~np.isfinite(numbers))[:1].tolist():
+        raise sheet.error(row, f"{numbers[row]} is not a frame number", remedy)
+    steps = np.diff(numbers)
+    if numbers[0] not in (0, 1):
+        raise sheet.error(0, f"the rows begin at frame {numbers[0]:g}, not 0 or 1", remedy)
+    usual = np.median(steps) if len(steps) else 1
+    # A row a second of a 29.97 fps video is 29 or 30 frames after the last.
+    uneven = (steps <= 0) | (np.abs(steps - usual) > (usual > 2))
+    for row in np.flatnonzero(uneven)[:1].tolist():
+        cause = f"frame {numbers[row + 1]:g} follows frame {numbers[row]:g}"
+        raise sheet.error(row + 1, cause, remedy)
+    if usual != 1 and rate is None:
+        cause = f"there is a row for one frame in {usual:g}"
+        raise sheet.error(1, cause, "Pass `rate`, the number of rows a second.")

@@ -1,0 +1,63 @@
+"""Segments that the user holds as Python rows."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from torchdali.core.errors import AnnotationError
+from torchdali.labels._classes import ClassList, Label
+from torchdali.labels._match import video_name
+from torchdali.labels._table import Row, Table, table_of
+
+_SOURCE = "labels.segments"
+_FIELDS = ("video", "start", "end", "label")
+
+
+def segments(
+    rows: Iterable[Any],
+    unit: str = "seconds",
+    *,
+    classes: ClassList = None,
+    background: Label | None = None,
+    ignore: Label | Iterable[Label] | None = None,
+) -> Table:
+    """Labels from rows of `(video, start, end, label)`, in "seconds" or "frames".
+
+    A segment holds the frames from `start` up to but not including `end`, and an `end` of None
+    is the video's. `classes` fixes the class ids, `background` is the class of frames in no
+    segment, and segments with a label in `ignore` count as unlabelled.
+    """
+    if isinstance(rows, (str, bytes, os.PathLike, Mapping)):
+        raise TypeError(
+            f"segments takes rows of (video, start, end, label), not a {type(rows).__name__}. "
+            "For a CSV file, pass csv.reader(file) or csv.DictReader(file)."
+        )
+    if hasattr(rows, "itertuples"):
+        frame: Any = rows
+        named = set(_FIELDS) <= set(frame.columns)
+        rows = (frame[list(_FIELDS)] if named else frame).itertuples(index=False)
+    checked = [_checked(number, row) for number, row in enumerate(rows)]
+    if not checked:
+        raise AnnotationError(_SOURCE, "there are no rows", remedy="Pass at least one segment.")
+    return table_of(
+        _SOURCE, checked, _blame, unit=unit, classes=classes, background=background, ignore=ignore
+    )
+
+
+def _blame(number: int, cause: str, remedy: str) -> AnnotationError:
+    return AnnotationError(_SOURCE, f"in rows[{number}], {cause}", remedy=remedy)
+
+
+def _checked(number: int, row: Any) -> Row:
+    try:
+        if not isinstance(row, tuple) and isinstance(row, Mapping):
+            row = [row[field] for field in _FIELDS]
+        video, start, end, label = row
+        return video_name(video), float(start), math.inf if end is None else float(end), label
+    except (TypeError, ValueError, KeyError):
+        cause = f"{row!r} is not (video, start, end, label)"
+        remedy = "Give a name, two numbers and a class, and leave out any header."
+        raise _blame(number, cause, remedy) from None

@@ -1,0 +1,127 @@
+"""A text file as a header over columns of cells."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container
+from dataclasses import dataclass
+
+from torchdali.core.errors import AnnotationError
+from torchdali.labels import _text
+
+_LABEL_HEADINGS = set(
+    "label labels labelid labelname class classes classid classname action actions activity "
+    "phase step gesture behavior behaviour category target annotation groundtruth gt".split()
+)
+_TRUTH = {"true": "1", "false": "0"}
+_MAX_TITLE_ROWS = 10
+
+
+@dataclass
+class Sheet:
+    path: str
+    header: list[str] | None
+    columns: list[list[str]]
+    lines: list[int]  # each row's line in the file
+    blank_line: int | None  # the first blank line or comment between two rows
+
+    def error(self, row: int, cause: str, remedy: str) -> AnnotationError:
+        return AnnotationError(self.path, cause, self.lines[row], remedy)
+
+
+def read_sheet(path: str, header: bool | None, classes: Container[object] = ()) -> Sheet:
+    """`header=None` looks for one. A first row that is among `classes` is none."""
+    every = _text.read_lines(path)
+    lines = [line for line in every if not _text.is_comment(line)]
+    if not lines:
+        raise AnnotationError(path, "the file has no rows", remedy="Fill or remove it.")
+    separator = _text.separator_of(lines)
+    # Most rows repeat another, so each text is split once.
+    distinct = {line.text: line for line in reversed(lines)}
+    split = {text: _text.cells_of(path, line, separator) for text, line in distinct.items()}
+    rows = [split[line.text] for line in lines]
+    numbers = [line.number for line in lines]
+    width = _usual_width(rows)
+    for row in split.values():
+        while len(row) > width and not row[-1]:
+            row.pop()
+
+    top = _header_row(rows, width, classes) if header is not False else None
+    if header and top is None:
+        top = 0
+    names = None if top is None else rows[top]
+    if top is None and header is None and every[0].number < numbers[0]:
+        # numpy.savetxt writes its header as a comment.
+        above = [line for line in every if line.number < numbers[0]][-1]
+        cells = _text.cells_of(path, above._replace(text=above.text.lstrip("# ")), separator)
+        names = cells if len(cells) == width > 1 else None
+    first = 0 if top is None else top + 1
+    for row, number in zip(rows[top or 0 :], numbers[top or 0 :], strict=True):
+        if len(row) != width:
+            cause = f"the row has {len(row)} cells, where most have {width}"
+            remedy = (
+                "Give every row the same columns, and quote cells that hold the separator. "
+                "Decimal commas need semicolons or tabs between cells."
+            )
+            raise AnnotationError(path, cause, number, remedy)
+    rows, numbers = rows[first:], numbers[first:]
+    if not rows:
+        raise AnnotationError(path, "the file has only a header", remedy="Fill or remove it.")
+
+    columns = [[row[at] for row in rows] for at in range(width)]
+    filled = [at for at in range(width) if any(columns[at]) or (names and names[at])]
+    blank = next((at for at, number in enumerate(numbers, numbers[0]) if at != number), None)
+    return Sheet(
+        path,
+        names and [names[at] for at in filled],
+        [_with_truths(columns[at]) for at in filled],
+        numbers,
+        blank,
+    )
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    """Empty cells at the end of every row do not count."""
+    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    while width > 1 and not any(len(row) >= width and row[width - 1] for row in rows):
+        width -= 1
+    return width
+
+
+def _is_value(cell: str) -> bool:
+    return _text.is_number(cell) or cell.lower() in _TRUTH
+
+
+def _with_truths(cells: list[str]) -> list[str]:
+    if all(cell.lower() in _TRUTH for cell in cells):
+        return [_TRUTH[cell.lower()] for cell in cells]
+    return cells
+
+
+def _header_row(rows: list[list[str]], width: int, classes: Container[object]) -> int | None:
+    """Rows above the header are titles. All below it are data, even if damaged."""
+    ending = rows[len(rows) // 2 :][-50:]
+    numeric = [
+        at
+        for at in range(width)
+        if 2 * sum(len(row) > at and _is_value(row[at]) for row in ending) > len(ending)
+    ]
+    worded = []
+    for number, row in enumerate(rows[:_MAX_TITLE_ROWS]):
+        if len(row) != width or not all(row[1:]):
+            continue
+        # pandas leaves the heading of its index empty, and numbers columns that have no names.
+        counted = bool(row[0]) and any(_is_value(row[at]) for at in numeric)
+        recurs = (
+            row[at] in classes or any(row[at] in other[at : at + 1] for other in rows[number + 1 :])
+            for at in range(width)
+            if at not in numeric
+        )
+        if counted or any(recurs):
+            break
+        if any(_text.heading(cell) in _LABEL_HEADINGS for cell in row):
+            return number
+        if numeric and width > 1:
+            return number
+        worded.append(number)
+    return worded[-1] if numeric and len(worded) in (1, 2) else None

@@ -1,0 +1,137 @@
+"""The one reader of text files, which takes them as people and spreadsheets save them."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import csv
+import gc
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchdali.core.errors import AnnotationError
+
+Path = str | os.PathLike[str]
+
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
+_FILLER = " \t,;|\"'"
+_QUOTED = re.compile(r'"[^"]*"')
+_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE | re.ASCII)
+_WRAPPING = re.compile(r"sep=.|```\w*")  # Excel's note of its separator, or a Markdown fence
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #REF! is a damaged cell
+SEPARATORS = "\t;|,"
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Rows make no cycles, yet searching them for some takes half the time of a large file."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def read_lines(path: str) -> list[Line]:
+    """The lines that hold anything, with their numbers in the file."""
+    try:
+        with open(path, "rb") as file:
+            text = _decode(file.read())
+    except OSError as error:
+        cause = f"the file cannot be read ({error.strerror})"
+        raise AnnotationError(path, cause, remedy="Check the path.") from error
+    if text is None:
+        raise AnnotationError(path, "this is not a text file", remedy="Save it as CSV, in UTF-8.")
+    if not text.isascii() or "\x1a" in text:
+        text = _INVISIBLE.sub("", text).replace("\xa0", " ").replace("\u2212", "-")
+    rows = re.split(r"\r*\n|\r", text) if "\r" in text else text.split("\n")
+    lines = [Line(number, row) for number, row in enumerate(rows, 1) if row.strip(_FILLER)]
+    for end in (0, -1):
+        if lines and _WRAPPING.fullmatch(lines[end].text):
+            del lines[end]
+    return lines
+
+
+def _decode(data: bytes) -> str | None:
+    encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)][:1]
+    if not encodings and b"\0" in data:
+        odd, even = data[1::2].count(0), data[::2].count(0)
+        if max(odd, even) < len(data) / 4:
+            return None
+        encodings = ["utf-16-le" if odd > even else "utf-16-be"]
+    for encoding in encodings or ["utf-8", "cp1252"]:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        return None if "\0" in text else text
+    return None
+
+
+def is_comment(line: Line) -> bool:
+    return "#" in line.text and _COMMENT.match(line.text) is not None
+
+
+def separator_of(lines: list[Line]) -> str | None:
+    """What most lines are divided by: " " for any white space, None for one cell a line."""
+    # The end of a file is clear of titles.
+    sample = [_QUOTED.sub("x", line.text).strip(" ") for line in lines[-50:]]
+    for separator in SEPARATORS:
+        if 2 * sum(separator in text for text in sample) > len(sample):
+            return separator
+    # Class names hold spaces too, so white space divides only where a number leads.
+    words = [text.split() for text in sample]
+    divided = sum(len(row) > 1 and is_number(row[0]) for row in words)
+    return " " if divided and 2 * divided >= len(sample) else None
+
+
+def cells_of(path: str, line: Line, separator: str | None) -> list[str]:
+    text = line.text
+    if '"' not in text:
+        cells = [text] if separator is None else text.split(separator.strip(" ") or None)
+    else:
+        text = " ".join(text.split()) if separator == " " else text.strip(" ")
+        try:
+            cells = next(csv.reader([text], delimiter=separator or "\x1f", skipinitialspace=True))
+        except csv.Error as error:
+            raise AnnotationError(path, str(error), line.number, "Correct the line.") from None
+    return [cell.strip() for cell in cells]
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def to_number(cell: str) -> float:
+    """A cell for which `is_number` holds. A comma that is left in a cell is a decimal comma."""
+    return float(cell.replace(",", "."))
+
+
+def check_decimal_marks(path: str, cells: list[tuple[int, str]]) -> None:
+    """Beside decimal points, the comma of 1,250 may as well divide thousands."""
+    if any("." in cell for _, cell in cells):
+        for number, cell in cells:
+            if "," in cell:
+                cause = f"{cell!r} has a comma, while other numbers have a decimal point"
+                raise AnnotationError(path, cause, number, "Write all numbers in one way.")
+
+
+def heading(cell: str) -> str:
+    """A header cell without its letter case and punctuation."""
+    return re.sub(r"[\W_]", "", cell.casefold())

@@ -1,0 +1,95 @@
+"""Where clips lie in a run of positions: frames, or the points of an `fps` grid."""
+
+from __future__ import annotations
+
+import numpy as np
+import numpy.typing as npt
+
+from torchdali.core.draws import Ints, Units, below
+from torchdali.labels._report import one_of, whole_number
+
+_WINDOWS = ("sliding", "centered")
+
+
+class Sampling:
+    def __init__(
+        self,
+        kind: str,
+        clip_len: int,
+        stride: int,
+        step: int | None,
+        clips_per_video: int,
+        jitter: bool,
+        pad: str | None,
+    ) -> None:
+        kinds = ("sliding", "random", "uniform", "segments", "centered")
+        self._kind = one_of("sampling", kind, kinds)
+        self.pad = one_of("pad", pad, ("edge", "loop", "zeros", None))
+        self.clip_len = whole_number("clip_len", clip_len)
+        self._stride = whole_number("stride", stride)
+        self._step = self.clip_len * self._stride if step is None else whole_number("step", step)
+        self._clips = whole_number("clips_per_video", clips_per_video)
+        if jitter and kind != "segments":
+            raise ValueError(
+                f'jitter=True is for sampling="segments", not {kind!r}. For clips at random '
+                'places, pass sampling="random".'
+            )
+        if self._clips != 1 and kind in _WINDOWS:
+            raise ValueError(
+                f"sampling={kind!r} makes a clip every `step` frames, so it cannot make "
+                f'clips_per_video={self._clips}. Pass sampling="uniform" or "random".'
+            )
+        self.draws = self.clip_len if jitter else int(kind == "random")
+        self.extent = (self.clip_len - 1) * self._stride + 1
+        self._offsets = np.arange(self.clip_len) * self._stride
+        self._before = self.clip_len // 2 * self._stride
+        # Without padding, the first centres have no room before them.
+        self._skipped = -(-self._before // self._step) if pad is None else 0
+
+    def counts(self, lengths: Ints) -> Ints:
+        """How many clips runs of these lengths give."""
+        step, spare = self._step, lengths - self.extent
+        starts_inside = -(-lengths // step)
+        if self._kind not in _WINDOWS:
+            fits = (spare >= 0) | (self.pad is not None or self._kind == "segments")
+            return fits * self._clips
+        if self.pad is None:
+            shift = self._before if self._kind == "centered" else 0
+            skipped = self._skipped if self._kind == "centered" else 0
+            return np.maximum((spare + shift) // step + 1 - skipped, 0)
+        if self._kind == "centered":
+            return starts_inside
+        return np.minimum(-(-np.maximum(spare, 0) // step) + 1, starts_inside)
+
+    def clip(
+        self, number: int, length: int, units: Units | None
+    ) -> tuple[Ints, npt.NDArray[np.bool_]]:
+        """A clip's positions, all inside the run, and which of them are not padding."""
+        if self._kind == "segments":
+            return self._parts(number, length, units), np.ones(self.clip_len, bool)
+        start = self._start(number, max(length - self.extent, 0), units)
+        positions = start + self._offsets
+        if 0 <= start <= length - self.extent:
+            return positions, np.ones(self.clip_len, bool)
+        valid = (positions >= 0) & (positions < length)
+        if self.pad == "loop":
+            return positions % length, valid
+        return np.minimum(np.maximum(positions, 0), length - 1), valid
+
+    def _start(self, number: int, spare: int, units: Units | None) -> int:
+        if units is not None:
+            return int(units[0] * (spare + 1))
+        if self._kind == "sliding":
+            return number * self._step
+        if self._kind == "centered":
+            return (number + self._skipped) * self._step - self._before
+        gaps = self._clips - 1
+        return (2 * number * spare + gaps) // (2 * gaps) if gaps else spare // 2
+
+    def _parts(self, number: int, length: int, units: Units | None) -> Ints:
+        parts = np.arange(self.clip_len + 1)
+        if units is None:
+            ticks = 2 * self._clips
+            return (parts[:-1] * ticks + 2 * number + 1) * length // (ticks * self.clip_len)
+        borders = parts * length // self.clip_len
+        return borders[:-1] + below(units, np.diff(borders))

@@ -1,0 +1,137 @@
+"""A clip's target, and the classes and counts of a whole dataset."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchdali.core.draws import Ints
+from torchdali.datasets._spans import Clip, Spans
+from torchdali.labels._classes import IGNORE
+from torchdali.labels._timeline import VARIES, Bools, Timeline
+
+
+class ObjectTargets:
+    """A Python object for each video, given out as it is. Without any, the video's index."""
+
+    def __init__(self, objects: list[Any] | None, spans: Spans) -> None:
+        self._objects, self._spans = objects, spans
+
+    def target(self, clip: Clip) -> Any:
+        return clip.video if self._objects is None else self._objects[clip.video]
+
+    def labelled(self, clip: Clip) -> Bools:
+        return clip.valid & (self._objects is not None)
+
+    def every(self, fixed_clips: bool) -> list[Any]:
+        videos = np.repeat(self._spans.video, self._spans.counts).tolist()
+        return videos if self._objects is None else [self._objects[video] for video in videos]
+
+    @functools.cached_property
+    def _plain(self) -> list[Any]:
+        objects = self._objects or []
+        return [item.item() if getattr(item, "ndim", None) == 0 else item for item in objects]
+
+    def classes(self) -> list[Any]:
+        labels = self._plain
+        if all(isinstance(label, str) for label in labels):
+            return sorted(set(labels))
+        # Larger numbers are more likely ids of something else, and would fill the memory.
+        if all(isinstance(label, int) and 0 <= label < 2**24 for label in labels):
+            return list(range(max(labels) + 1))
+        return []
+
+    def counts(self, fixed_clips: bool) -> Ints:
+        classes = self.classes()
+        if not classes:
+            raise ValueError("class_counts() needs labels that are class names or class ids.")
+        counts: Counter[Any] = Counter()
+        for label, clips in zip(self._plain, self._spans.counts.tolist(), strict=True):
+            counts[label] += clips
+        return np.array([counts[name] for name in classes], np.int64)
+
+
+class TableTargets:
+    def __init__(self, timeline: Timeline, spans: Spans, kind: str, clip_len: int) -> None:
+        self._timeline, self._spans, self._kind = timeline, spans, kind
+        self._clip_len = clip_len
+        self._dense = timeline.values is not None
+
+    def target(self, clip: Clip) -> Any:
+        if self._kind == "clip":
+            return self._clip_target(self._clip_label(clip))
+        if self._kind == "multihot" or self._dense:
+            rows = self._timeline.multihot(clip.video, clip.frames)[0]
+            rows[~clip.valid] = 0
+        else:
+            rows = np.where(clip.valid, self._timeline.labels(clip.video, clip.frames), IGNORE)
+        return torch.from_numpy(rows)
+
+    def labelled(self, clip: Clip) -> Bools:
+        return clip.valid & (self._timeline.labels(clip.video, clip.frames) >= 0)
+
+    def _clip_label(self, clip: Clip) -> int:
+        label = self._spans.label.item(clip.span)
+        if label != VARIES:
+            return label
+        centre = self._clip_len // 2
+        if not clip.valid[centre]:
+            centre = int(np.flatnonzero(clip.valid)[-1])
+        return self._timeline.labels(clip.video, clip.frames[centre : centre + 1]).item()
+
+    def _clip_target(self, label: int) -> Any:
+        return torch.from_numpy(self._timeline.columns(label)) if self._dense else label
+
+    def _clip_labels(self) -> Ints:
+        spans = self._spans
+        labels = np.repeat(spans.label, spans.counts)
+        for index in np.flatnonzero(labels == VARIES).tolist():
+            labels[index] = self._clip_label(spans.clip(spans.span_of(index), index, None))
+        return labels
+
+    def _has_clip_labels(self, fixed_clips: bool) -> bool:
+        return self._kind == "clip" and (fixed_clips or VARIES not in self._spans.label)
+
+    def every(self, fixed_clips: bool) -> list[Any] | None:
+        """None where they depend on each epoch's draws."""
+        if self._has_clip_labels(fixed_clips):
+            return list(map(self._clip_target, self._clip_labels().tolist()))
+        if not fixed_clips:
+            return None
+        spans = self._spans
+        owners = np.repeat(np.arange(len(spans.counts)), spans.counts).tolist()
+        return [
+            self.target(spans.clip(span, index, None) if spans.stop[span] else self._blank(span))
+            for index, span in enumerate(owners)
+        ]
+
+    def _blank(self, span: int) -> Clip:
+        """Stands for the one sample of a video that cannot be read."""
+        frames = np.zeros(self._clip_len, np.int64)
+        return Clip(span, self._spans.video.item(span), frames, frames > 0, None)
+
+    def classes(self) -> list[Any]:
+        return list(self._timeline.classes)
+
+    def counts(self, fixed_clips: bool) -> Ints:
+        timeline, spans = self._timeline, self._spans
+        size = len(timeline.classes)
+        if self._has_clip_labels(fixed_clips):
+            labels, clips = spans.label, spans.counts
+            if VARIES in labels:
+                labels, clips = np.unique(self._clip_labels(), return_counts=True)
+            if self._dense:
+                return clips @ (timeline.columns(labels) != 0)
+            return np.bincount(labels[labels >= 0], clips[labels >= 0], size).astype(np.int64)
+        counts = np.zeros(size, np.int64)
+        used = (spans.counts > 0) & (spans.stop > 0)
+        constant = used & (timeline.constant_labels()[spans.video] >= 0)
+        np.add.at(counts, spans.label[constant], spans.stop[constant])
+        for span in np.flatnonzero(used & ~constant).tolist():
+            where = spans.video.item(span), spans.first.item(span), spans.stop.item(span)
+            counts += timeline.frame_counts(*where, multihot=self._kind == "multihot")
+        return counts

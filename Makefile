@@ -8,7 +8,7 @@ SETUP := .venv/installed
 TEST_SETUP := .venv/installed-test
 endif
 
-.PHONY: demo test test-gpu lint csrc bench
+.PHONY: demo test test-gpu lint csrc bench bench-video
 
 demo: $(SETUP)
 	$(PYTHON) -m torchdali demo $(if $(DATA),"$$DATA")
@@ -31,6 +31,9 @@ csrc: $(SETUP)
 
 bench: $(SETUP)
 	$(PYTHON) -m benchmarks $(if $(DATA),"$$DATA")
+
+bench-video: $(SETUP)
+	$(PYTHON) -m benchmarks.video $(if $(DATA),"$$DATA")
 
 .venv/installed: pyproject.toml setup.py
 	python3 -m venv .venv

@@ -1,16 +1,11 @@
-"""Runs each case in a process of its own, and reports. Exits with 1 unless all targets are met."""
+"""The image cases and their targets."""
 
-import argparse
-import json
-import multiprocessing
-import os
 import tempfile
-import warnings
 from functools import partial
 from pathlib import Path
 
-from benchmarks import bare_nvjpeg, dali, loaders, measure, training
-from benchmarks.report import report
+from benchmarks import bare_nvjpeg, dali, loaders, runner, training
+from benchmarks.report import median, report
 from benchmarks.workload import Workload, repeat
 
 # DALI has stalled in a process that had opened the JPEG engines before, so each of its settings
@@ -27,49 +22,44 @@ CASES = {
 }
 
 
-def _run(case, workload, result, limit):
-    measure.stop_when_stalled(limit)
-    warnings.filterwarnings("ignore", "torchdali has no kernel")
-    result.write_text(json.dumps(case(workload)))
+def targets(results):
+    def rate(name):
+        """A name that ends in DALI stands for its best setting."""
+        settings = [key for key in results if name.endswith("DALI") and key.startswith(name)]
+        return max(median(results[key]) for key in settings or [name])
 
+    def ratio(name, other):
+        return lambda: rate(name) / rate(other)
 
-def _in_own_process(case, workload, limit):
-    """The case's figures. One that fails prints why, and gives none."""
-    result = workload.root.with_name("result.json")
-    result.write_text("{}")
-    process = multiprocessing.get_context("fork").Process(
-        target=_run, args=(case, workload, result, limit)
-    )
-    process.start()
-    process.join()
-    return json.loads(result.read_text())
+    def memory(index):
+        return results["folder"][index]["megabytes"]
+
+    yield "folder / bare nvJPEG", ratio("folder", "bare nvJPEG"), 0.9, False
+    yield "folder / DALI", ratio("folder", "DALI"), 1, False
+    yield "folder / torch", ratio("folder", "torch, steady"), 9, False
+    yield "cores busy", lambda: median(results["folder"], "cores"), 2, True
+    for model, bound in (("resnet50", 0.97), ("resnet18", 0.75)):
+        figure = ratio(f"{model}, torchdali", f"{model}, on the GPU")
+        yield f"{model} / data on the GPU", figure, bound, False
+    yield "resnet18 / DALI", ratio("resnet18, torchdali", "resnet18, DALI"), 1, False
+    yield "MB beyond the batches, peak", lambda: memory(-1), 1000, True
+    yield "MB gained after the first epoch", lambda: memory(-1) - memory(0), 50, True
+    yield "defer / folder", ratio("defer", "folder"), 0.8, False
+    yield "no GPU / torch", ratio("no GPU", "torch, no GPU"), 1, False
+    for place in ("first", "middle", "last"):
+        yield f"lambda {place} / torch", ratio(f"lambda {place}", "torch"), 1, False
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of class folders of JPEGs")
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--runs", type=int, default=3)
+    data = "a folder of class folders of JPEGs"
+    parser = runner.parser_for("benchmarks", CASES, data, "imagenet")
     parser.add_argument("--memory-images", type=int, default=1_000_000)
-    parser.add_argument("--limit", type=int, default=300, help="seconds that one run may take")
-    parser.add_argument("--json", type=Path, help="also write every run's figures there")
     arguments = parser.parse_args()
-    if arguments.data is None and "TORCHDALI_TEST_DATA" not in os.environ:
-        parser.error("name a folder of class folders, or set TORCHDALI_TEST_DATA")
-    source = arguments.data or Path(os.environ["TORCHDALI_TEST_DATA"], "imagenet")
-
-    results = {}
     with tempfile.TemporaryDirectory() as scratch:
-        workload = Workload(Path(scratch, "data"), 100_000, arguments.runs, arguments.memory_images)
-        workload.root.mkdir()
-        repeat(source, workload.root, workload.files, copies=10_000)
-        for name in arguments.only:
-            print(f"== {name}", flush=True)
-            for case in CASES[name]:
-                results |= _in_own_process(case, workload, arguments.limit)
-                if arguments.json:
-                    arguments.json.write_text(json.dumps(results, indent=1))
-    return 0 if report(results) else 1
+        workload = Workload(Path(scratch), 100_000, arguments.runs, arguments.memory_images)
+        repeat(arguments.data, workload.root, workload.files, copies=10_000)
+        results = runner.run_cases(CASES, workload, arguments)
+    return 0 if report(results, targets(results), "images") else 1
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@
 #define TD_API extern "C" __attribute__((visibility("default")))
 
 // Functions that return int give one of these; td_error() has the text, on the same thread.
-enum { TD_OK = 0, TD_FAILED = 1, TD_OUT_OF_MEMORY = 2 };
+enum { TD_OK = 0, TD_FAILED = 1, TD_OUT_OF_MEMORY = 2, TD_DAMAGED = 3 };
 TD_API const char* td_error();
 
 // ---------------------------------------------------------------------------------- reading
@@ -66,13 +66,51 @@ TD_API int td_nvjpeg_create_hybrid(int64_t device, int64_t threads, TdAllocate a
 // Work queued on `stream` afterwards sees the pixels. Any thread may call this.
 TD_API int td_nvjpeg_decode(void* decoder, TdJpeg* images, int64_t count, void* stream);
 
+// ------------------------------------------------------------------------------------ NVDEC
+
+enum { TD_H264 = 4, TD_HEVC = 8, TD_VP9 = 10 };  // the driver's numbers
+
+// Of 4:2:0 video of one codec and depth.
+struct TdLimits {
+  int64_t engines;  // 0 if the GPU does not decode it
+  int64_t min_width;
+  int64_t min_height;
+  int64_t max_width;
+  int64_t max_height;
+  int64_t max_pixels;
+};
+
+struct TdRun {
+  int64_t codec;
+  int64_t depth;
+  int64_t width;  // a stream of any other size or depth is refused
+  int64_t height;
+  int64_t parameter_sets;  // with start codes
+  int64_t parameter_sets_size;
+  int64_t length_bytes;  // before each unit of a packet; 0 if it is to be fed as it is
+};
+
+struct TdPacket {
+  int64_t data;
+  int64_t size;
+  int64_t starts;  // 1: decoding starts afresh here
+  int64_t frame;   // its frame's number, to check the order by; -1 if it has none
+  int64_t target;  // where its frame goes, as NV12 or P016 with no gaps; 0 if it is not wanted
+};
+
+TD_API int td_nvdec_limits(int64_t device, int64_t codec, int64_t depth, TdLimits* limits);
+TD_API int td_nvdec_create(int64_t device, void** session);
+// Returns when the frames are written. A session serves one thread at a time.
+TD_API int td_nvdec_decode(void* session, const TdRun* run, const TdPacket* packets,
+                           int64_t count);
+
 // ---------------------------------------------------------------------------------- augment
 
 // One pass reads each image through a crop, flip and pad, filters it along one axis, runs a
 // short program on each value and writes it. A resize is two passes.
 
 enum { TD_UINT8 = 0, TD_FLOAT32 = 1, TD_FLOAT16 = 2, TD_BFLOAT16 = 3 };
-enum { TD_FROM_BYTES = 0, TD_FROM_FLOATS = 1, TD_FROM_YCBCR = 2 };
+enum { TD_FROM_BYTES = 0, TD_FROM_FLOATS = 1, TD_FROM_YCBCR = 2, TD_FROM_VIDEO = 3 };
 enum { TD_CONSTANT = 0, TD_EDGE = 1, TD_REFLECT = 2, TD_SYMMETRIC = 3 };
 enum { TD_SUBTRACT = 0, TD_DIVIDE = 1, TD_MULTIPLY = 2, TD_ROUND = 3 };
 enum {
@@ -87,10 +125,22 @@ enum {
 };
 enum { TD_MAX_INSTRUCTIONS = 12 };
 
+// A video's matrix and range. The factors have `shift` fractional bits.
+struct TdColour {
+  int64_t black;
+  int64_t grey;
+  int64_t shift;
+  int64_t luma;
+  int64_t red_cr;
+  int64_t green_cb;
+  int64_t green_cr;
+  int64_t blue_cb;
+};
+
 struct TdSource {
   int64_t format;
   int64_t plane[3];
-  int64_t row_stride;  // bytes; of the luma plane for TD_FROM_YCBCR
+  int64_t row_stride;  // bytes; of the luma plane where there is one
   int64_t column_stride;
   int64_t transposed;
   int64_t chroma_row_stride;
@@ -98,6 +148,9 @@ struct TdSource {
   int64_t chroma_height;
   int64_t chroma_shift_x;  // 1 where chroma has half the resolution
   int64_t chroma_shift_y;
+  int64_t chroma_column_stride;  // this and the rest are for TD_FROM_VIDEO
+  int64_t unused_bits;           // at the low end of a sample of two bytes
+  TdColour colour;
 };
 
 // Position p reads source position base + q, for q = offset + step * p. A q outside
@@ -136,6 +189,7 @@ struct TdInstruction {
 struct TdPass {
   int64_t filter;
   int64_t fixed_point;  // Pillow's 22-bit arithmetic on bytes, else float32
+  int64_t reads_video;  // some source is TD_FROM_VIDEO; then none is TD_FROM_YCBCR
   int64_t border;
   double fill[3];
   int64_t fill_at;    // the instruction at which padding joins the program

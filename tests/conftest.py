@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 from pathlib import Path
@@ -6,10 +7,11 @@ import hypothesis
 import pytest
 import torch
 
-from tests import emulation
+from tests import emulation, videos
 from tests.helpers import write_pictures
 from torchdali.cli.sample_images import write_folder
 from torchdali.cuda.nvjpeg import NvJpeg
+from torchdali.media import index_store
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -43,6 +45,22 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome, report.longrepr = "failed", report.longrepr[-1]
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _video_indexes(tmp_path_factory):
+    """Keeps them out of the user's cache."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(index_store, "cache_folder", lambda: folder)
+        yield
+
+
+@pytest.fixture(scope="session")
+def made(tmp_path_factory):
+    """Gives the path of one of the videos in `videos.KINDS`."""
+    folder = tmp_path_factory.mktemp("videos")
+    return functools.cache(lambda name: videos.make(folder, name))
 
 
 @pytest.fixture(scope="session")

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from torchdali.cuda import decoders
+from torchdali.cuda import decoders, nvdec
 from torchdali.cuda.gpu import Gpu, gpu_for
 from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg
 from torchdali.loader import explain, gpu_collate, options, prefetch
-from torchdali.native.abi import CONSTANTS, CSRC
+from torchdali.media import pyav
+from torchdali.native.abi import CONSTANTS, CSRC, STRUCTS
 from torchdali.native.library import Library
 
 SOURCES = [CSRC / name for name in ("error.cpp", "io/read.cpp", "jpeg/header.cpp", "jpeg/scan.cpp")]
@@ -75,6 +76,31 @@ class HostNvJpeg(NvJpeg):
                 write_plane(jpeg, 0, pixels.reshape(len(pixels), -1), self.copy)
 
 
+class HostNvdec(nvdec.Nvdec):
+    """Writes PyAV's planes as the engines lay theirs out, and fails on files named `FAILS`."""
+
+    FAILS = "nvdec-fails"
+
+    def __init__(self):
+        self.description = "NVDEC emulated"
+        self.sessions = 2
+
+    def _limits_of(self, codec, depth):
+        return np.array((1, 48, 16, 4096, 4096, 4096**2), STRUCTS["TdLimits"])
+
+    def decode(self, run, address):
+        if self.FAILS in run.video.path:
+            raise RuntimeError("it was told to")
+        form = run.video.format
+        frames = np.empty((len(run.frames), form.nbytes), np.uint8)
+        pyav.decode(run, frames)
+        for number, frame in enumerate(frames):
+            luma, *chroma = form.planes(frame)
+            samples = np.concatenate([luma.ravel(), np.stack(chroma, 2).ravel()])
+            samples <<= 16 - form.depth if form.depth > 8 else 0
+            ctypes.memmove(address + number * form.nbytes, samples.ctypes.data, form.nbytes)
+
+
 def write_plane(jpeg, plane, rows, copy=ctypes.memmove):
     data = np.pad(rows, ((0, 0), (0, jpeg["pitch"][plane] - rows.shape[1]))).tobytes()
     copy(int(jpeg["plane"][plane]), data, len(data))
@@ -103,6 +129,7 @@ def emulate(monkeypatch, gpu):
     )
     monkeypatch.setattr(options.Options, "on_gpu", property(lambda o: o.device.index == 0))
     monkeypatch.setattr(decoders, "_best", lambda _: decoder)
+    monkeypatch.setattr(nvdec, "_open", lambda _: HostNvdec())
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     for module in (explain, gpu_collate, prefetch):
         monkeypatch.setattr(module, "gpu_for", lambda _: gpu)

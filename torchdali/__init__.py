@@ -2,23 +2,27 @@
 
 import os as _os
 
-from torchdali import datasets, ops, transforms
-from torchdali.core.errors import BuildError, DecodeError
+from torchdali import datasets, labels, ops, transforms
+from torchdali.core.errors import AnnotationError, BuildError, DecodeError
 from torchdali.loader.data_loader import DataLoader
 from torchdali.loader.deferred import defer
 from torchdali.loader.gpu_collate import GpuCollate
 from torchdali.loader.wrapping import wrap
+from torchdali.media.clip import EncodedClip
 from torchdali.media.encoded import EncodedImage
 
 __version__ = "0.1.0"
 __all__ = [
+    "AnnotationError",
     "BuildError",
     "DataLoader",
     "DecodeError",
+    "EncodedClip",
     "EncodedImage",
     "GpuCollate",
     "datasets",
     "defer",
+    "labels",
     "ops",
     "transforms",
     "wrap",

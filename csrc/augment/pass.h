@@ -104,7 +104,8 @@ TD_INLINE const TdItem& item_of(const TdItem* items, int count, int block) {
   return items[low];
 }
 
-template <class T>
+// Planar is the one of TD_FROM_YCBCR and TD_FROM_VIDEO that may occur. A kernel with both spills.
+template <class T, int Planar>
 TD_INLINE void run_thread(const TdPass& pass, const TdItem* items, int count, int block,
                           int thread) {
   const TdItem& item = item_of(items, count, block);
@@ -118,8 +119,8 @@ TD_INLINE void run_thread(const TdPass& pass, const TdItem* items, int count, in
   const int line_step = vertical ? kLanes : 1;
   const int lines = static_cast<int>(vertical ? item.width : item.height);
   Pixel<float> pixels[kLines];
-  if (item.source.format == TD_FROM_YCBCR) {
-    filter_lines<T, TD_FROM_YCBCR>(pass, item, position, first_line, line_step, lines, pixels);
+  if (item.source.format == Planar) {
+    filter_lines<T, Planar>(pass, item, position, first_line, line_step, lines, pixels);
   } else if (std::is_same<T, int>::value || item.source.format == TD_FROM_BYTES) {
     filter_lines<T, TD_FROM_BYTES>(pass, item, position, first_line, line_step, lines, pixels);
   } else {

@@ -1,4 +1,4 @@
-// Reading a pixel: through padding, and from subsampled YCbCr as libjpeg-turbo converts it.
+// Reading a pixel: through padding, and from the planes of a JPEG or of a video's frame.
 #pragma once
 
 #include <type_traits>
@@ -34,8 +34,8 @@ TD_INLINE T load(int64_t address) {
 #endif
 }
 
-// Triangle upsampling: 3/4 of the nearer sample and 1/4 of the farther, on each halved axis. The
-// rounding bias alternates between neighbours.
+// libjpeg-turbo's upsampling: 3/4 of the nearer sample and 1/4 of the farther, on each halved axis.
+// The rounding bias alternates between neighbours.
 TD_INLINE int chroma_at(const TdSource& source, int64_t plane, int x, int y) {
   const int half_x = static_cast<int>(source.chroma_shift_x);
   const int half_y = static_cast<int>(source.chroma_shift_y);
@@ -54,6 +54,33 @@ TD_INLINE int chroma_at(const TdSource& source, int64_t plane, int x, int y) {
   return (3 * column + 3 * sample(far_i, j) + sample(far_i, far_j) + 8 - odd_x) >> 4;
 }
 
+// The twin of torchdali/media/yuv.py.
+TD_INLINE Pixel<int> video_pixel(const TdSource& source, int64_t offset, int x, int y) {
+  const int stride = static_cast<int>(source.chroma_row_stride);
+  const int column = (x >> source.chroma_shift_x) * static_cast<int>(source.chroma_column_stride);
+  const int row = y >> source.chroma_shift_y, near = row * stride + column;
+  int yuv[3];
+  if (source.column_stride == 1) {
+    yuv[0] = load<uint8_t>(source.plane[0] + offset);
+    TD_UNROLL for (int c = 1; c < 3; ++c) yuv[c] = load<uint8_t>(source.plane[c] + near);
+  } else {
+    const auto sample = [&](int64_t at) { return load<uint16_t>(at) >> source.unused_bits; };
+    const int far_row = row + (source.chroma_shift_y ? 2 * (y & 1) - 1 : 0);
+    const int far = clamp(far_row, 0, static_cast<int>(source.chroma_height) - 1) * stride + column;
+    yuv[0] = sample(source.plane[0] + offset);
+    TD_UNROLL for (int c = 1; c < 3; ++c)
+      yuv[c] = (3 * sample(source.plane[c] + near) + sample(source.plane[c] + far) + 2) >> 2;
+  }
+  const TdColour& by = source.colour;
+  const auto times = [](int64_t factor, int value) { return static_cast<int>(factor) * value; };
+  const int shift = static_cast<int>(by.shift), grey = static_cast<int>(by.grey);
+  const int luma = times(by.luma, yuv[0] - static_cast<int>(by.black)) + (1 << (shift - 1));
+  const int cb = yuv[1] - grey, cr = yuv[2] - grey;
+  const auto level = [&](int chroma) { return clamp((luma + chroma) >> shift, 0, 255); };
+  return {{level(times(by.red_cr, cr)), level(times(by.green_cb, cb) + times(by.green_cr, cr)),
+           level(times(by.blue_cb, cb))}};
+}
+
 // `offset` is that of (x, y) in each plane that has the full resolution.
 template <class T, int Format>
 TD_INLINE Pixel<T> fetch(const TdSource& source, int64_t offset, int x, int y) {
@@ -66,6 +93,9 @@ TD_INLINE Pixel<T> fetch(const TdSource& source, int64_t offset, int x, int y) {
     pixel.c[0] = static_cast<T>(clamp(luma + ((91881 * cr + 32768) >> 16), 0, 255));
     pixel.c[1] = static_cast<T>(clamp(luma + ((32768 - 22554 * cb - 46802 * cr) >> 16), 0, 255));
     pixel.c[2] = static_cast<T>(clamp(luma + ((116130 * cb + 32768) >> 16), 0, 255));
+  } else if constexpr (Format == TD_FROM_VIDEO) {
+    const Pixel<int> rgb = video_pixel(source, offset, x, y);
+    TD_UNROLL for (int c = 0; c < 3; ++c) pixel.c[c] = static_cast<T>(rgb.c[c]);
   } else {
     using Stored = std::conditional_t<Format == TD_FROM_FLOATS, float, uint8_t>;
     TD_UNROLL for (int c = 0; c < 3; ++c)

@@ -9,6 +9,7 @@ def test_the_demo_prints_the_plan_and_both_rates_and_pictures_a_batch(folder, tm
     assert main(["demo", str(folder), "--seconds", "0", "--output", str(output)]) == 0
     printed = capsys.readouterr().out
     assert "ImageFolder, 12 files" in printed and printed.count("images/s") == 2
+    assert "frame 22  0.88 s  triangle\nframe 32  1.28 s  square\n" in printed
     with Image.open(output) as image:
         assert image.width > 8 * 224 and np.asarray(image).std() > 20
 

@@ -1,16 +1,20 @@
 """Every variant of the kernel, for compute-sanitizer to watch."""
 
+import os
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
+from tests import videos
 from tests.helpers import Deferring, encode, load_all, picture, train_recipe
 from torchdali.cuda import decoders
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.nvjpeg import LAYOUTS
+from torchdali.datasets import VideoFolder
 
 # Scratch of the exact size, so that there is no slack for an overrun to land in.
 Gpu.scratch = lambda gpu, size: torch.empty(size, dtype=torch.uint8, device=gpu.device)
@@ -28,4 +32,12 @@ for steps in (
 ):
     for memory_format in (torch.contiguous_format, torch.channels_last):
         load_all(Deferring(files, v1.Compose(steps)), "cuda", memory_format=memory_format)
+with tempfile.TemporaryDirectory() as folder:
+    os.environ["XDG_CACHE_HOME"] = folder
+    names = "vp9-odd.webm", "hevc-10-bit.mp4", "odd.mp4", "rgb.mov"
+    paths = [videos.make(Path(folder), name) for name in names]
+    for decoder in ("cpu", "auto"):
+        for resize in (v1.Resize((30, 50)), v2.Resize((170, 40), bicubic)):
+            clips = VideoFolder(paths, 2, 40, pad="zeros", transform=resize)
+            load_all(clips, "cuda", decoder=decoder)
 print("finished")

@@ -23,7 +23,7 @@ from tests.helpers import (
     pillow_pixels,
     train_recipe,
 )
-from torchdali.cuda import decoders, lane, work
+from torchdali.cuda import decoders, lane, plane_buffers, work
 from torchdali.cuda.augment import augment
 from torchdali.cuda.gpu import gpu_for
 from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg, Planes
@@ -221,13 +221,13 @@ def test_more_file_bytes_than_the_read_buffer_holds(kernel_device, tmp_path, mon
 
 
 def test_batches_of_any_size_share_two_sizes_of_scratch(kernel_device, monkeypatch):
-    monkeypatch.setattr(lane, "_SMALL_PLANES", 1 << 16)
+    monkeypatch.setattr(plane_buffers, "_SMALL", 1 << 16)
     monkeypatch.setattr(work, "SCRATCH_BYTES", 1 << 19)
     sizes, run_nvjpeg = set(), lane.Lane._run_nvjpeg
 
     def watched(one, *arguments):
         result = run_nvjpeg(one, *arguments)
-        sizes.add(len(one._planes))
+        sizes.add(len(arguments[-1].memory))
         return result
 
     td.ops.decode_jpeg([encode(picture(0))], kernel_device)  # the start-up check is not watched

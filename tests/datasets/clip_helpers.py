@@ -62,7 +62,7 @@ def write_counter(path, frames, rate=30):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate, {"crf": "5", "g": "8", "bf": "2"})
-        stream.width = stream.height = 32
+        stream.codec_context.width = stream.codec_context.height = 32
         for number in range(frames):
             pixels = np.full((32, 32, 3), 4 * number, np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))

@@ -1,4 +1,4 @@
-"""`torchdali demo`: the training recipe over a folder, beside torch's loader."""
+"""`torchdali demo`: the training recipe over a folder, beside torch's loader; then a clip."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 from torchvision.utils import save_image
 
+from torchdali.cli.demo_clip import labelled_clip
 from torchdali.cli.sample_images import write_folder
 from torchdali.loader.data_loader import DataLoader
 
@@ -23,10 +24,14 @@ def demo(data: Path | None, output: Path, seconds: float) -> None:
     if data is not None and output.resolve().is_relative_to(data.resolve()):
         raise OSError(f"{output} would land in the data folder. Pass --output with another path.")
     with tempfile.TemporaryDirectory() as scratch:
-        _compare(data or write_folder(Path(scratch)), output, seconds)
+        images = _compare(data or write_folder(Path(scratch)), seconds)
+        print()
+        save_image(torch.cat([images, labelled_clip(Path(scratch))]), output)
+    print(f"\nOne batch of images, and that clip, are pictured in {output}")
 
 
-def _compare(root: Path, output: Path, seconds: float) -> None:
+def _compare(root: Path, seconds: float) -> torch.Tensor:
+    """Prints both rates, and gives some images of a batch, from 0 to 1."""
     recipe = [
         transforms.RandomResizedCrop(224),
         transforms.RandomHorizontalFlip(),
@@ -53,8 +58,7 @@ def _compare(root: Path, output: Path, seconds: float) -> None:
 
     images = next(iter(ours))[0][:32].cpu()
     mean, std = (torch.tensor(values)[:, None, None] for values in (_MEAN, _STD))
-    save_image(images * std + mean, output)
-    print(f"\nOne batch is pictured in {output}")
+    return images * std + mean
 
 
 def _rate(loader: torch.utils.data.DataLoader[Any], seconds: float, on_gpu: bool) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class DecodeError(OSError):
-    """An image that cannot be loaded. `index` is its sample's, where there is one."""
+    """An image or clip that cannot be loaded. `index` is its sample's, where there is one."""
 
     def __init__(
         self,
@@ -29,6 +29,23 @@ class DecodeError(OSError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, self.cause, self.index, self.remedy)
+
+
+class AnnotationError(ValueError):
+    """Labels that cannot be read or matched. `line` counts from 1, where there is one."""
+
+    def __init__(
+        self, path: str, cause: str = "", line: int | None = None, remedy: str = ""
+    ) -> None:
+        where = path if line is None else f"{path}, line {line}"
+        super().__init__(f"{where}: {cause}.\n{remedy}".rstrip() if cause else path)
+        self.path = path
+        self.cause = cause
+        self.line = line
+        self.remedy = remedy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self.cause, self.line, self.remedy)
 
 
 class BuildError(RuntimeError):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,4 +33,11 @@ class Outcome:
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     # Warnings by topic. They travel with the batch so that the caller's thread gives each once.
     notes: dict[str, str] = field(default_factory=dict)
+    packets: int = 0  # of video, fed to the executor's decoders
     ready: Any = None  # the CUDA event after which `pieces` may be read
+
+    @contextlib.contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] += time.perf_counter() - start

@@ -9,7 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import torch
 from torch.utils._pytree import register_pytree_node
+
+from torchdali.core.draws import Units
 
 _STILL_PENDING = (
     "this image is still pending. Return the result of defer(transform)(image) as it is, in a "
@@ -19,7 +22,7 @@ _STILL_PENDING = (
 
 @dataclass(slots=True, eq=False, repr=False)
 class Pending:
-    """An image on its way through a chain of transforms."""
+    """An image or a clip on its way through a chain of transforms."""
 
     _value: Any  # encoded, or what the first `_done` links made of it, or a DecodeError
     _chain: tuple[Any, ...]
@@ -27,6 +30,7 @@ class Pending:
     _leaf: int
     _name: str
     _done: int = 0
+    _layout: str | None = None  # a clip's; None for an image
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"there is no `{name}`: {_STILL_PENDING}")
@@ -47,6 +51,13 @@ def current_fetch() -> Any:
     pid, fetch = getattr(_local, "fetch", (None, None))
     # A process forked inside a fetch inherits it, but not the loader.
     return fetch if pid == os.getpid() else None
+
+
+def sample_units(count: int) -> Units:
+    """Numbers in [0, 1) for the sample that a dataset is making, keyed like its augmentations."""
+    if (fetch := current_fetch()) is not None:
+        return fetch.sample_units(count)
+    return torch.rand(count, dtype=torch.float64, device="cpu").numpy()
 
 
 @contextlib.contextmanager

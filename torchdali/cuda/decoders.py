@@ -20,7 +20,7 @@ from torchdali.cuda.work import Group
 from torchdali.transforms._op import DECODED
 from torchdali.transforms._trace import Recipe
 
-DECODERS = ("auto", "nvjpeg", "cpu")
+DECODERS = ("auto", "nvjpeg", "nvdec", "cpu")
 _MAX_ERROR = 3
 _choosing = threading.Lock()
 

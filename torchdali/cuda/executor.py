@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,42 +9,67 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 
 from torchdali.core.outcome import Outcome
-from torchdali.cuda import decoders
+from torchdali.core.threads import shut_down
+from torchdali.cuda import decoders, nvdec
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.lane import Lane, Tools
+from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group
 
-# nvJPEG keeps the thread that feeds its engines busy. While one lane is in that call, the other
-# reads its files and then queues up for it, so the engines never wait for Python.
-_LANES = 2
+# nvJPEG keeps the thread that feeds its engines busy. While one lane is in that call, a second
+# queues up for it and a third reads its files, so that the engines never wait.
+_IMAGE_LANES = 3
+# A lane with videos only waits for its runs, and the engines need those of several batches.
+VIDEO_LANES = 8
 
 
 class Executor:
     def __init__(
         self, gpu: Gpu, decoder: str, memory_format: torch.memory_format, workers: int = 0
     ) -> None:
-        """`workers` is how many threads the user can spare for Pillow."""
-        nvjpeg = decoders.choose(gpu, decoder)
+        """`workers` is how many threads the user can spare for decoding on the CPU."""
         cores = len(os.sched_getaffinity(0))
-        self._pillow = ThreadPoolExecutor(min(max(workers, 4), cores), "torchdali-pillow")
-        self._threads = ThreadPoolExecutor(_LANES, "torchdali-lane", gpu.adopt_thread)
-        tools = Tools(gpu, nvjpeg, self._pillow, memory_format)
+        self._decoder = decoder
+        self._cpu_threads = min(max(workers, 4), cores)
+        self._helpers = max(min(workers, cores - 4), 0) if decoder == "auto" else 0
+        self._pillow = ThreadPoolExecutor(self._cpu_threads, "torchdali-pillow")
+        self._for_images = ThreadPoolExecutor(_IMAGE_LANES, "torchdali-lane", gpu.adopt_thread)
+        self._for_videos = ThreadPoolExecutor(VIDEO_LANES, "torchdali-lane", gpu.adopt_thread)
+        if memory_format != torch.channels_last:  # the kernel writes no other format
+            memory_format = torch.contiguous_format
+        self._tools = Tools(gpu, None, self._pillow, memory_format)
+        self._has_jpeg_decoder = False
         self._lanes: queue.LifoQueue[Lane] = queue.LifoQueue()
-        for _ in range(_LANES):
-            self._lanes.put(Lane(tools))
+        for _ in range(_IMAGE_LANES + VIDEO_LANES):
+            self._lanes.put(Lane(self._tools))
 
     def submit(self, groups: list[Group], outcome: Outcome) -> Future[Outcome]:
-        return self._threads.submit(_run, self._lanes, groups, outcome)
+        self._open_decoders(groups)
+        videos = any(group.of_videos for group in groups)
+        threads = self._for_videos if videos else self._for_images
+        return threads.submit(_run, self._lanes, groups, outcome)
 
     def run(self, groups: list[Group], outcome: Outcome) -> Outcome:
         """The same on the calling thread."""
+        self._open_decoders(groups)
         return _run(self._lanes, groups, outcome)
 
+    def _open_decoders(self, groups: list[Group]) -> None:
+        """On the caller's thread, which is to get any warning."""
+        tools = self._tools
+        for group in groups:
+            if group.of_videos and tools.runs is None:
+                engines = nvdec.choose(tools.gpu, self._decoder)
+                tools.runs = RunPool(engines, self._cpu_threads, self._helpers)
+            elif group.encoded and not group.of_videos and not self._has_jpeg_decoder:
+                tools.nvjpeg = decoders.choose(tools.gpu, self._decoder)
+                self._has_jpeg_decoder = True
+
     def close(self, wait: bool = True) -> None:
-        for threads in (self._threads, self._pillow):
-            # The garbage collector can run this on one of these threads, which cannot join itself.
-            with contextlib.suppress(RuntimeError):
-                threads.shutdown(wait, cancel_futures=True)
+        if self._tools.runs is not None:
+            self._tools.runs.close(wait)
+        for threads in (self._for_images, self._for_videos, self._pillow):
+            shut_down(threads, wait)
         while not self._lanes.empty():
             self._lanes.get().close()
 

@@ -14,6 +14,7 @@ import torch
 from torchdali.core.draws import Ints
 from torchdali.cuda.fork import protect_children
 from torchdali.native import library
+from torchdali.native.abi import CONSTANTS
 
 
 def aligned(size: Any, unit: int) -> Any:
@@ -79,6 +80,7 @@ class Gpu:
         return staging.to(self.device, non_blocking=True).view(tensor.dtype).view(tensor.shape)
 
     def launch(self, settings: npt.NDArray[Any], items: npt.NDArray[Any]) -> None:
+        settings["reads_video"] = (items["source"]["format"] == CONSTANTS["FROM_VIDEO"]).any()
         blocks = self.library.augment_layout(items.ctypes.data, len(items))
         table, _ = self.upload([items])
         self.library.augment(

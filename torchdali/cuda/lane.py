@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,12 @@ import torch
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
 from torchdali.core.outcome import Outcome
-from torchdali.cuda import work
 from torchdali.cuda.augment import augment
+from torchdali.cuda.clips import run_clips
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.nvjpeg import NvJpeg, Planes, most_bytes
+from torchdali.cuda.plane_buffers import PlaneBuffer, PlaneBuffers
+from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group, Images, interleaved, within_budget
 from torchdali.media import pillow
 from torchdali.native.abi import CONSTANTS, STRUCTS
@@ -29,16 +30,17 @@ from torchdali.native.abi import CONSTANTS, STRUCTS
 READ_THREADS, _SLOW_READ_THREADS = 3, 16
 _SLOW_READ_SECONDS = 400e-6
 _MAX_READ_BUFFER = 256 << 20
-_SMALL_PLANES = 32 << 20
 _USUAL_FILE_BYTES = 256 << 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tools:
     gpu: Gpu
     nvjpeg: NvJpeg | None
     pillow_threads: Executor
     memory_format: torch.memory_format
+    runs: RunPool | None = None
+    plane_buffers: PlaneBuffers = field(default_factory=PlaneBuffers)
 
 
 class Lane:
@@ -47,7 +49,7 @@ class Lane:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
         self._gpu = tools.gpu
-        self._file_bytes = self._planes = torch.empty(0, device="cpu")
+        self._file_bytes = torch.empty(0, device="cpu")
         self._last_use: Any = None
         self._read_threads = READ_THREADS
 
@@ -57,23 +59,25 @@ class Lane:
             for piece in outcome.pieces:
                 piece.pixels = self._gpu.copy_of(piece.pixels)
             for group in groups:
-                (self._run_files if group.encoded else self._run_pixels)(group, outcome)
+                if group.layout:
+                    run_clips(self._gpu, self._tools.runs, self._run_files, group, outcome)
+                else:
+                    (self._run_files if group.encoded else self._run_pixels)(group, outcome)
             outcome.ready = self._gpu.mark()
         return outcome
 
     def close(self) -> None:
         # torch does not know that nvJPEG reads the pinned buffer, and would hand it out again.
-        self._wait_for_buffers()
+        self._wait_for_file_bytes()
 
-    def _wait_for_buffers(self) -> None:
-        # The engines write without waiting for the stream, so the host has to.
+    def _wait_for_file_bytes(self) -> None:
         if self._last_use is not None:
             self._last_use.synchronize()
 
     def _run_pixels(self, group: Group, outcome: Outcome) -> None:
         sizes = np.array([item.nbytes for item in group.items])
         for rows in within_budget(np.arange(len(sizes)), sizes):
-            _buffer, images = self._upload(rows, [group.items[row] for row in rows])
+            _uploaded, images = self._upload(rows, [group.items[row] for row in rows])
             self._augment(group, [images], outcome)
 
     def _run_files(self, group: Group, outcome: Outcome) -> None:
@@ -81,15 +85,16 @@ class Lane:
         _paths = _point_at(group.items, files)
         unread = np.arange(len(files))
         while len(unread):
-            self._wait_for_buffers()
-            with _timed(outcome, "read"):
+            self._wait_for_file_bytes()
+            with outcome.timed("read"):
                 files[unread] = self._read(files[unread])
             full = files["layout"][unread] == CONSTANTS["NO_ROOM"]
             rows, unread = unread[~full], unread[full]
             self._measure_others(group, files, rows)
             for part in within_budget(rows, most_bytes(files[rows])):
                 try:
-                    self._run_part(group, files, part, outcome)
+                    with self._tools.plane_buffers.borrowed(self._gpu) as buffer:
+                        self._run_part(group, files, part, buffer, outcome)
                 finally:
                     self._last_use = self._gpu.mark()
 
@@ -114,15 +119,22 @@ class Lane:
                 files["width"][row], files["height"][row] = width, height
 
     def _run_part(
-        self, group: Group, files: npt.NDArray[Any], rows: Ints, outcome: Outcome
+        self,
+        group: Group,
+        files: npt.NDArray[Any],
+        rows: Ints,
+        buffer: PlaneBuffer,
+        outcome: Outcome,
     ) -> None:
         nvjpeg, parts = self._tools.nvjpeg, []
-        with _timed(outcome, "decode"):
+        with outcome.timed("decode"):
             taken = files["width"][rows] * files["height"][rows] <= pillow.pixel_limit()
             taken &= nvjpeg.takes[files["layout"][rows]] if nvjpeg else False
             started = {row: self._start_pillow(group, row, outcome) for row in rows[~taken]}
             if nvjpeg and taken.any():
-                images, decoded = self._run_nvjpeg(nvjpeg, group, files[rows[taken]], rows[taken])
+                images, decoded = self._run_nvjpeg(
+                    nvjpeg, group, files[rows[taken]], rows[taken], buffer
+                )
                 parts.append(images if decoded.all() else images[decoded])
                 outcome.decoded["nvjpeg"] += int(decoded.sum())
                 for row in images.rows[~decoded]:
@@ -136,7 +148,7 @@ class Lane:
                 else:
                     arrays[row] = result
             if arrays:
-                _buffer, images = self._upload(np.array(list(arrays)), list(arrays.values()))
+                _uploaded, images = self._upload(np.array(list(arrays)), list(arrays.values()))
                 parts.append(images)
                 outcome.decoded["cpu"] += len(arrays)
         self._augment(group, parts, outcome)
@@ -146,7 +158,7 @@ class Lane:
         return self._tools.pillow_threads.submit(_decode_or_fail, *arguments)
 
     def _run_nvjpeg(
-        self, nvjpeg: NvJpeg, group: Group, files: npt.NDArray[Any], rows: Ints
+        self, nvjpeg: NvJpeg, group: Group, files: npt.NDArray[Any], rows: Ints, buffer: PlaneBuffer
     ) -> tuple[Images, npt.NDArray[np.bool_]]:
         orientation, readable = np.ones_like(rows), np.ones_like(rows, bool)
         for at in np.flatnonzero(files["has_app1"] & group.exif_transpose):
@@ -156,15 +168,7 @@ class Lane:
                 readable[at] = False
 
         planes = Planes(nvjpeg, files)
-        if len(self._planes) < planes.size:
-            self._planes = torch.empty(0, device="cpu")
-            # Two sizes only. torch's cache keeps every size that a lane has ever asked for.
-            usual = _SMALL_PLANES if planes.size <= _SMALL_PLANES else work.SCRATCH_BYTES
-            self._planes = self._gpu.scratch(max(planes.size, usual))
-            # The block may be a recycled one that queued kernels still use.
-            self._last_use = self._gpu.mark()
-        self._wait_for_buffers()
-        jpegs, sources = planes.place(self._planes.data_ptr())
+        jpegs, sources = planes.place(buffer.address(self._gpu, planes.size))
         nvjpeg.submit(jpegs)
 
         turned = orientation > 4
@@ -183,7 +187,7 @@ class Lane:
     def _augment(self, group: Group, parts: list[Images], outcome: Outcome) -> None:
         count = sum(len(part.rows) for part in parts)
         if count:
-            with _timed(outcome, "augment"):
+            with outcome.timed("augment"):
                 images = Images.join(parts)
                 outcome.pieces += augment(self._gpu, group, images, self._tools.memory_format)
             outcome.augmented["gpu"] += count
@@ -208,10 +212,3 @@ def _point_at(items: list[Any], files: npt.NDArray[Any]) -> Any:
     files["source"] = [item.ctypes.data for item in items]
     files["source_size"] = [item.size for item in items]
     return None
-
-
-@contextlib.contextmanager
-def _timed(outcome: Outcome, stage: str) -> Iterator[None]:
-    start = time.perf_counter()
-    yield
-    outcome.seconds[stage] += time.perf_counter() - start

@@ -16,11 +16,13 @@ from torchdali.transforms._trace import Recipe
 # The most device memory that one batch's decoded images take at a time, and likewise the images
 # between two passes. A batch that needs more goes in parts.
 SCRATCH_BYTES = 224 << 20
+# The same for clips. It is larger because parts cannot share their packets.
+CLIP_SCRATCH_BYTES = 512 << 20
 
 
 @dataclass
 class Group:
-    """The images of a batch that share a recipe, and so a launch."""
+    """The images or clips of a batch that share a recipe, and so a launch."""
 
     recipe: Recipe
     encoded: bool  # items are paths or file bytes; else [H, W, C] arrays of uint8 or float32
@@ -29,6 +31,12 @@ class Group:
     names: list[str]
     slots: Ints
     keys: Keys
+    # Clips have one. Their items are `EncodedClip`s or [T, H, W, C] arrays, all of one length.
+    layout: str | None = None
+
+    @property
+    def of_videos(self) -> bool:
+        return bool(self.layout and self.encoded and self.items[0]._video)
 
 
 @dataclass
@@ -54,7 +62,7 @@ class Images:
         return joined[np.argsort(joined.rows)]
 
 
-def interleaved(addresses: Ints, row_bytes: Ints, channels: int, value_bytes: int = 1) -> Any:
+def interleaved(addresses: Ints, row_bytes: Any, channels: int, value_bytes: int = 1) -> Any:
     """Sources for [H, W, C] images. One channel is read three times."""
     sources = np.zeros(len(addresses), STRUCTS["TdSource"])
     sources["format"] = CONSTANTS["FROM_BYTES" if value_bytes == 1 else "FROM_FLOATS"]
@@ -64,11 +72,11 @@ def interleaved(addresses: Ints, row_bytes: Ints, channels: int, value_bytes: in
     return sources
 
 
-def within_budget(rows: Ints, sizes: Ints) -> Iterator[Ints]:
+def within_budget(rows: Ints, sizes: Ints, budget: int | None = None) -> Iterator[Ints]:
     """Runs of `rows` whose sizes fit the budget. A larger image goes alone."""
-    ends, start = np.cumsum(sizes), 0
+    ends, start, budget = np.cumsum(sizes), 0, budget or SCRATCH_BYTES
     while start < len(rows):
         before = ends[start] - sizes[start]
-        stop = max(start + 1, int(np.searchsorted(ends, before + SCRATCH_BYTES, side="right")))
+        stop = max(start + 1, int(np.searchsorted(ends, before + budget, side="right")))
         yield rows[start:stop]
         start = stop

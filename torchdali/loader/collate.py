@@ -16,6 +16,7 @@ from torchdali.core.tree import map_leaves, record_fields, with_fields
 from torchdali.loader.job import Job, Slot
 from torchdali.loader.options import Options
 
+_RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 _MIXED = (
     "some samples have an image where others have something else, so they cannot be stacked. "
     'Leave bad files to on_error="skip", or give a tensor of the same size as a stand-in.'
@@ -71,9 +72,10 @@ class Finished:
         return f"sample {self._indices[self._owners[item]]}" if known else "one sample"
 
     def _formatted(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.ndim != 4 or self._options.memory_format != torch.channels_last:
-            return tensor
-        return tensor.contiguous(memory_format=torch.channels_last)
+        wanted = self._options.memory_format
+        return (
+            tensor.contiguous(memory_format=wanted) if _RANKS.get(wanted) == tensor.ndim else tensor
+        )
 
     def collate(self, samples: list[Any]) -> Any:
         options = self._options
@@ -130,11 +132,11 @@ def format_images(batch: Any, options: Options) -> Any:
     """Applies `memory_format` to what look like images in a batch that other code collated."""
 
     def formatted(tensor: torch.Tensor) -> torch.Tensor:
-        images = tensor.ndim == 4 and tensor.shape[1] in (1, 3)
-        return tensor.contiguous(memory_format=torch.channels_last) if images else tensor
+        images = tensor.ndim == _RANKS[wanted] and tensor.shape[1] in (1, 3)
+        return tensor.contiguous(memory_format=wanted) if images else tensor
 
-    wanted = options.memory_format == torch.channels_last
-    return map_leaves(batch, torch.Tensor, formatted) if wanted else batch
+    wanted = options.memory_format
+    return map_leaves(batch, torch.Tensor, formatted) if wanted in _RANKS else batch
 
 
 class _WithRecords(dict[Any, Any]):

@@ -29,11 +29,13 @@ class DataLoader(data.DataLoader[T_co]):
 
     Args:
         device: Where the images go. None is the current CUDA device, else the CPU.
-        decoder: "auto", "nvjpeg" or "cpu". A named one that is not available is an error.
+        decoder: "auto", "nvjpeg" (images), "nvdec" (clips) or "cpu". A named one that is not
+            available is an error.
         on_error: For a bad file, "raise" a `DecodeError`, "skip" the sample, or "replace" it
             with another of its batch.
         max_bad_share: The share of an epoch that "skip" and "replace" put up with.
-        memory_format: `torch.channels_last` for image batches in that format.
+        memory_format: `torch.channels_last` for batches of images, or `torch.channels_last_3d`
+            for batches of clips.
         move_all: Move every tensor to the device. By default labels stay pinned on the CPU.
         batch_transform: Called with each batch, all of it on the device. Its result is yielded.
     """

@@ -8,7 +8,7 @@ from typing import Any
 
 from torchdali.core.pending import current_fetch
 from torchdali.core.tree import map_leaves
-from torchdali.media.encoded import EncodedImage
+from torchdali.loader.cpu_share import ENCODED
 from torchdali.transforms._lower import Wrapper
 
 
@@ -18,11 +18,11 @@ class Deferred(Wrapper):
             if len(inputs) == 1 and (pending := fetch.defer(self, inputs[0])):
                 return pending
             warnings.warn(
-                "defer(transform) was called on something other than one image, so the whole "
-                "transform runs on the CPU, at the speed of torch's loader.",
+                "defer(transform) was called on something other than one image or clip, so the "
+                "whole transform runs on the CPU, at the speed of torch's loader.",
                 stacklevel=2,
             )
-        decoded = map_leaves(inputs, EncodedImage, EncodedImage._decode)
+        decoded = map_leaves(inputs, ENCODED, lambda encoded: encoded._decode())
         return self.transform(*decoded) if self.transform else decoded[0]
 
     def __repr__(self) -> str:
@@ -35,7 +35,9 @@ def deferred_in(dataset: Any) -> list[Deferred]:
 
 
 def defer(transform: Callable[..., Any] | None) -> Callable[..., Any]:
-    """`transform` for use in a dataset's `__getitem__`, on an `EncodedImage`, PIL image or tensor.
+    """`transform` for use in a dataset's `__getitem__`.
+
+    It takes an `EncodedImage`, an `EncodedClip`, a PIL image or a tensor.
 
     Under torchdali's loader the call does only what the CPU has to, and the rest is done for the
     whole batch on the GPU. Anywhere else it returns the finished result. Each call has draws of

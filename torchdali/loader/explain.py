@@ -9,16 +9,18 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from torchdali.cuda import decoders
+from torchdali.cuda import decoders, nvdec
 from torchdali.cuda.gpu import gpu_for
 from torchdali.cuda.lane import READ_THREADS
+from torchdali.datasets import VideoFolder
+from torchdali.datasets._clips import ClipDataset
 from torchdali.datasets._files import members
 from torchdali.loader.deferred import deferred_in
 from torchdali.loader.fetch import Fetcher
 from torchdali.loader.options import Options
 from torchdali.loader.prefetch import AHEAD
 from torchdali.transforms._lower import Chain, first_lowered, lower, ops_of
-from torchdali.transforms._op import DECODED, SizeError
+from torchdali.transforms._op import DECODED, DECODED_FRAME, SizeError
 from torchdali.transforms._trace import Recipe, result_form, trace
 
 Line = tuple[str, str]
@@ -31,7 +33,13 @@ def explain(
     host = f"in {workers} worker processes" if workers else "in the main process"
     datasets = list(members(loader.dataset))
     source = " + ".join(dict.fromkeys(type(dataset).__name__ for dataset in datasets))
-    if files:
+    clips = datasets[0] if all(isinstance(one, ClipDataset) for one in datasets) else None
+    if clips is not None:
+        videos = sum(len(dataset.paths) for dataset in datasets)
+        source += f", {len(loader.dataset):,} clips of {videos:,} videos"  # type: ignore[arg-type]
+        source += f", chosen {host}" if fetcher.needs_workers(loader) else ""
+        chains = [lower(dataset.transform) for dataset in datasets]
+    elif files:
         reader = f"by {READ_THREADS} native threads" if files.is_native else host
         if files.is_native and fetcher.needs_workers(loader):
             reader += f", targets made {host}"
@@ -43,8 +51,8 @@ def explain(
 
     lines = [("source", source)]
     for chain in {tuple(link.name for link in chain): chain for chain in chains}.values():
-        lines += _chain_lines(chain, options, host, bool(files))
-        lines.append(("output", _output(chain, loader.batch_size, options)))
+        lines += _chain_lines(chain, options, host, bool(files), clips)
+        lines.append(("output", _output(chain, loader.batch_size, options, clips)))
     if not chains:
         lines.append(("decode", f"for any EncodedImage: {_decoder(options)}"))
         lines.append(("output", f"pending images on {options.device}; the rest as torch gives it"))
@@ -61,12 +69,24 @@ def _decoder(options: Options) -> str:
     )
 
 
-def _chain_lines(chain: Chain, options: Options, host: str, from_files: bool) -> Iterator[Line]:
+def _video_decoder(options: Options) -> str:
+    engines = nvdec.choose(gpu_for(options.device), options.decoder)
+    return f"{engines.description}; PyAV for what it cannot take" if engines else "PyAV on threads"
+
+
+def _chain_lines(
+    chain: Chain, options: Options, host: str, from_files: bool, clips: ClipDataset | None
+) -> Iterator[Line]:
     split = first_lowered(chain) if options.on_gpu else len(chain)
-    refused = from_files and not split and not options.route.recipe(chain, 0, DECODED)
+    form, videos = DECODED if clips is None else DECODED_FRAME, isinstance(clips, VideoFolder)
+    known = from_files or clips is not None
+    refused = known and not split and not options.route.recipe(chain, 0, form)
     if refused:
         split = len(chain)
-    yield "decode", f"Pillow, {host}" if split or refused else _decoder(options)
+    if split or refused:
+        yield "decode", f"{'PyAV' if videos else 'Pillow'}, {host}"
+    else:
+        yield "decode", _video_decoder(options) if videos else _decoder(options)
     names = [link.name if link.op else f"{link.name} (no kernel)" for link in chain]
     if split:
         yield "cpu", f"{' + '.join(names[:split])}, {host}"
@@ -74,11 +94,14 @@ def _chain_lines(chain: Chain, options: Options, host: str, from_files: bool) ->
         yield "kernel", " + ".join(names[split:])
 
 
-def _output(chain: Chain, batch_size: int | None, options: Options) -> str:
-    text = f"on {options.device}" + (f", {AHEAD} batches ahead" if options.on_gpu else "")
-    if options.memory_format == torch.channels_last:
+def _output(
+    chain: Chain, batch_size: int | None, options: Options, clips: ClipDataset | None
+) -> str:
+    ahead = f"{AHEAD} or more" if isinstance(clips, VideoFolder) else AHEAD
+    text = f"on {options.device}" + (f", {ahead} batches ahead" if options.on_gpu else "")
+    if options.memory_format == (torch.channels_last if clips is None else torch.channels_last_3d):
         text = f"channels-last {text}"
-    recipe = Recipe(ops_of(chain), 0, DECODED)
+    recipe = Recipe(ops_of(chain), 0, DECODED if clips is None else DECODED_FRAME)
     if first_lowered(chain) or not options.route.stacks or not result_form(recipe):
         return text
     try:
@@ -91,4 +114,6 @@ def _output(chain: Chain, batch_size: int | None, options: Options) -> str:
         for values, name in ((traced.height, "H"), (traced.width, "W"))
     )
     dtype = str(traced.form.dtype).removeprefix("torch.")
-    return f"{dtype} [{batch_size or 'B'}, {traced.form.channels}, {height}, {width}] {text}"
+    sizes = {"T": clips and clips.clip_len, "C": traced.form.channels, "H": height, "W": width}
+    shape = [batch_size or "B", *map(sizes.get, "CHW" if clips is None else clips.layout)]
+    return f"{dtype} [{', '.join(map(str, shape))}] {text}"

@@ -16,13 +16,14 @@ from torchdali.core.draws import image_keys
 from torchdali.core.errors import DecodeError
 from torchdali.core.pending import deferring
 from torchdali.cuda.work import Group
-from torchdali.datasets._files import Files, Folder, Selection, beneath_subsets, files_of
+from torchdali.datasets import FrameFolder, VideoFolder
+from torchdali.datasets._files import Files, Folder, Selection, beneath_subsets, files_of, members
 from torchdali.loader.cpu_share import Route
 from torchdali.loader.job import Job, Plain, Slot, Task
 from torchdali.loader.prepare import Preparation
 from torchdali.media.encoded import EncodedImage
 from torchdali.transforms._lower import Chain, lower
-from torchdali.transforms._op import DECODED
+from torchdali.transforms._op import DECODED, DECODED_FRAME
 from torchdali.transforms._trace import Recipe
 
 
@@ -62,9 +63,9 @@ class FileFetcher:
         for one in selections:
             alike.setdefault((self._recipes[one.folder], one.folder.exif_transpose), []).append(one)
         groups = []
-        for (recipe, exif_transpose), members in alike.items():
-            rows = np.sort(np.concatenate([one.rows for one in members]))
-            paths = _in_batch_order(members, lambda one: one.paths)
+        for (recipe, exif_transpose), own in alike.items():
+            rows = np.sort(np.concatenate([one.rows for one in own]))
+            paths = _in_batch_order(own, lambda one: one.paths)
             keys = image_keys(task.key, task.position + rows, 0)
             groups.append(Group(recipe, True, exif_transpose, paths, paths, rows, keys))
         return groups
@@ -100,7 +101,17 @@ class Fetcher:
         files = self.files
         if files and files.is_native and loader.worker_init_fn is None:
             return loader.num_workers > 0 and any(one.transforms_targets for one in files.chains)
+        if loader.worker_init_fn is None and all(map(self._is_native, members(self.dataset))):
+            return False
         return loader.num_workers > 0
+
+    def _is_native(self, dataset: Any) -> bool:
+        """Whether it is a dataset of clips whose samples cost this process next to nothing."""
+        return (
+            type(dataset) in (VideoFolder, FrameFolder)
+            and not dataset._runs_user_code
+            and self.route.recipe(lower(dataset.transform), 0, DECODED_FRAME) is not None
+        )
 
     def __call__(self, task: Task) -> Job | Plain:
         if self.files:

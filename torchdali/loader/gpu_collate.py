@@ -15,22 +15,23 @@ from torchdali.core.tree import map_leaves
 from torchdali.cuda.executor import Executor
 from torchdali.cuda.gpu import gpu_for
 from torchdali.loader import options
+from torchdali.loader.cpu_share import ENCODED
 from torchdali.loader.delivery import Delivery
 from torchdali.loader.epoch import Seed, rank
 from torchdali.loader.job import Job, Task
 from torchdali.loader.prepare import Preparation
 from torchdali.loader.stats import Stats
-from torchdali.media.encoded import EncodedImage
 from torchdali.transforms._lower import TO_TENSOR, lower
 
-_IMAGES = EncodedImage, Image.Image
+_IMAGES = *ENCODED, Image.Image
 
 
 class GpuCollate:
     """Makes a batch of a list of samples, with `transform` applied to each image in them.
 
-    The images are the samples' `EncodedImage`s and PIL images. It works in the calling process
-    and not ahead, for code that cannot use `DataLoader`, whose other arguments it shares.
+    The images are the samples' `EncodedImage`s, `EncodedClip`s and PIL images. It works in the
+    calling process and not ahead, for code that cannot use `DataLoader`, whose other arguments it
+    shares.
     `seed` keys the draws; by default it is drawn from torch's generator at the first call.
     """
 

@@ -17,7 +17,8 @@ from torchdali.loader.cpu_share import Route
 
 Device = torch.device | str | int | None
 _POLICIES = ("raise", "skip", "replace")
-_FORMATS = (None, torch.contiguous_format, torch.channels_last)
+_ON_GPU = ("nvjpeg", "nvdec")
+_FORMATS = (None, torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
 
 
 def check(
@@ -40,8 +41,8 @@ def current_device(wanted: Device, decoder: str) -> torch.device:
     else:
         device = torch.device("cuda", wanted) if isinstance(wanted, int) else torch.device(wanted)
     if device.type == "cpu":
-        if decoder == "nvjpeg":
-            raise RuntimeError('decoder="nvjpeg" needs a CUDA device. Use decoder="auto".')
+        if decoder in _ON_GPU:
+            raise RuntimeError(f'decoder="{decoder}" needs a CUDA device. Use decoder="auto".')
         return device
     if not torch.cuda.is_available():
         raise RuntimeError(
@@ -53,7 +54,7 @@ def current_device(wanted: Device, decoder: str) -> torch.device:
     try:
         gpu_for(device)
     except BuildError as error:
-        if wanted is not None or decoder == "nvjpeg":
+        if wanted is not None or decoder in _ON_GPU:
             raise
         warnings.warn(f"torchdali runs on the CPU, far more slowly. {error}", stacklevel=2)
         return torch.device("cpu")

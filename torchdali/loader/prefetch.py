@@ -7,15 +7,34 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent import futures
+from typing import NamedTuple
 
 from torchdali.core.outcome import Outcome
-from torchdali.cuda.executor import Executor
+from torchdali.cuda.executor import VIDEO_LANES, Executor
 from torchdali.cuda.gpu import gpu_for
 from torchdali.loader.job import Job, Plain
 from torchdali.loader.options import Options
 from torchdali.loader.stats import Stats
 
 AHEAD = 2
+# Batches of videos go further ahead, until this many videos or bytes of frames are under way. A
+# video is one engine's work, and a GPU has up to eight of those.
+_VIDEOS_AHEAD, _VIDEO_BYTES_AHEAD = 64, 3 << 29
+
+
+class _Entry(NamedTuple):
+    fetched: Job | Plain | Exception
+    future: futures.Future[Outcome] | None = None
+    share: float = 1.0  # of what may be under way
+
+
+def _share_of(job: Job) -> float:
+    clips = [clip for group in job.groups if group.of_videos for clip in group.items]
+    if not clips:
+        return 1.0
+    size = sum(len(clip) * clip._video.format.nbytes for clip in clips)
+    videos = len({clip._name for clip in clips})
+    return max(videos / _VIDEOS_AHEAD, size / _VIDEO_BYTES_AHEAD, 1 / VIDEO_LANES)
 
 
 class Prefetcher(Iterator[Job | Plain]):
@@ -39,7 +58,7 @@ class Prefetcher(Iterator[Job | Plain]):
         self._stats = stats
         self._workers = workers
         self._timeout = timeout
-        self._queue: deque[tuple[Job | Plain | Exception, futures.Future[Outcome] | None]] = deque()
+        self._queue: deque[_Entry] = deque()
         self._executor: Executor | None = None
         self._stalled = False
 
@@ -49,12 +68,12 @@ class Prefetcher(Iterator[Job | Plain]):
         if not self._queue:
             raise StopIteration
         # It leaves the queue after the wait, so that Ctrl-C or a timeout loses no batch.
-        future = self._queue[0][1]
+        future = self._queue[0].future
         self._stalled = bool(future and futures.wait([future], self._timeout or None).not_done)
         self._stats.seconds["wait"] += time.perf_counter() - start
         if self._stalled:
             raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
-        fetched = self._queue.popleft()[0]
+        fetched = self._queue.popleft().fetched
         try:
             if isinstance(fetched, Exception):
                 raise fetched
@@ -66,27 +85,30 @@ class Prefetcher(Iterator[Job | Plain]):
 
     def _fill(self) -> None:
         # Only GPU work gains from running ahead. Anything else is fetched when torch would.
-        while not self._queue or (self._queue[-1][1] and len(self._queue) <= AHEAD):
+        while not self._queue or (self._queue[-1].future and self._has_room()):
             try:
                 fetched = next(self._source)
             except StopIteration:
                 self._source = iter(())
                 return
             except Exception as error:
-                self._queue.append((error, None))
+                self._queue.append(_Entry(error))
             else:
-                self._queue.append((fetched, self._submit(fetched)))
+                self._queue.append(self._submit(fetched))
 
-    def _submit(self, fetched: Job | Plain) -> futures.Future[Outcome] | None:
+    def _has_room(self) -> bool:
+        return len(self._queue) <= AHEAD or sum(entry.share for entry in self._queue) < 1
+
+    def _submit(self, fetched: Job | Plain) -> _Entry:
         options = self._options
         if isinstance(fetched, Plain) or not options.on_gpu:
-            return None
+            return _Entry(fetched)
         if self._executor is None:
             gpu = gpu_for(options.device)
             self._executor = Executor(gpu, options.decoder, options.memory_format, self._workers)
         # The lane's thread then drops the last hold on a worker's bytes, and pays for unmapping.
-        groups, fetched.groups = fetched.groups, []
-        return self._executor.submit(groups, fetched.outcome)
+        share, groups, fetched.groups = _share_of(fetched), fetched.groups, []
+        return _Entry(fetched, self._executor.submit(groups, fetched.outcome), share)
 
     def close(self) -> None:
         self._source = iter(())

@@ -20,8 +20,9 @@ from torchdali.core.pending import Pending
 from torchdali.core.tree import map_leaves
 from torchdali.cuda.work import Group
 from torchdali.loader.blocks import Blocks
-from torchdali.loader.cpu_share import CpuShare, Route
+from torchdali.loader.cpu_share import ENCODED, CpuShare, Route
 from torchdali.loader.job import Job, Plain, Slot, Task
+from torchdali.media.clip import EncodedClip, laid_out
 from torchdali.media.encoded import EncodedImage
 from torchdali.transforms._lower import TO_TENSOR
 from torchdali.transforms._op import form_of
@@ -44,7 +45,7 @@ class Preparation:
 
     def add(self, sample: Any) -> None:
         self._column = 0
-        self.samples.append(map_leaves(sample, (Pending, EncodedImage), self._resolve))
+        self.samples.append(map_leaves(sample, (Pending, *ENCODED), self._resolve))
 
     def add_failure(self, error: DecodeError) -> None:
         self.has_leaves = True
@@ -52,12 +53,10 @@ class Preparation:
 
     def finish(self) -> Job:
         job, recipes = self._job, list(self.share.recipes)
-        for (number, exif_transpose, item_type, _), members in self._groups.items():
+        for (number, encoded, exif_transpose, layout, *_), members in self._groups.items():
             slots, items, names, positions, leaves = map(list, zip(*members, strict=True))
-            keys, encoded = image_keys(job.task.key, positions, leaves), item_type is not None
-            job.groups.append(
-                Group(recipes[number], encoded, exif_transpose, items, names, np.array(slots), keys)
-            )
+            rows = items, names, np.array(slots), image_keys(job.task.key, positions, leaves)
+            job.groups.append(Group(recipes[number], encoded, exif_transpose, *rows, layout))
         job.outcome.pieces = self._finished.pieces()
         return job
 
@@ -66,7 +65,7 @@ class Preparation:
             return self.finish()
         return Plain(collate_fn(self.samples if batched else self.samples[0]), len(self.samples))
 
-    def _resolve(self, leaf: Pending | EncodedImage) -> Any:
+    def _resolve(self, leaf: Pending | EncodedImage | EncodedClip) -> Any:
         self.has_leaves = True
         self._column += 1
         pending = leaf if isinstance(leaf, Pending) else self.share.start(leaf, TO_TENSOR)
@@ -74,12 +73,18 @@ class Preparation:
         if isinstance(value, DecodeError):
             return self._fail(value)
         if number is None:
-            return self._keep_all(value)
-        kind: tuple[bool, type | None]
+            return self._keep_all(laid_out(value, pending._layout) if pending._layout else value)
+        item: Any
+        kind: tuple[bool, bool, str | None, Any]  # the last is what else a group has in common
         if isinstance(value, EncodedImage):
-            kind, item = (value._exif_transpose, type(value._data)), value._data
+            item = value._data
+            kind = True, value._exif_transpose, None, type(item)
+        elif isinstance(value, EncodedClip):
+            item = value
+            kind = True, False, pending._layout, (len(item), item._video is None)
         else:
-            kind, item = (False, None), _pixels_of(value)
+            item = _pixels_of(value)
+            kind = False, False, pending._layout, pending._layout and len(item)
         slot = self._new_slot()
         member = slot, item, pending._name, pending._position, pending._leaf
         self._groups[(number, *kind, self._column)].append(member)
@@ -111,5 +116,5 @@ class Preparation:
 
 def _pixels_of(image: Any) -> Any:
     if isinstance(image, torch.Tensor):
-        return image.detach().permute(1, 2, 0).contiguous().numpy(force=True)
+        return image.detach().movedim(-3, -1).contiguous().numpy(force=True)
     return np.asarray(image).reshape(image.height, image.width, -1)

@@ -14,6 +14,7 @@ class Stats:
     def __init__(self) -> None:
         self.batches = 0
         self.samples = 0
+        self._packets = 0
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._decoded: Counter[str] = Counter()
         self._augmented: Counter[str] = Counter()
@@ -23,6 +24,7 @@ class Stats:
     def add(self, outcome: Outcome) -> None:
         self._decoded += outcome.decoded
         self._augmented += outcome.augmented
+        self._packets += outcome.packets
         for stage, seconds in outcome.seconds.items():
             self.seconds[stage] += seconds
         for topic, text in outcome.notes.items():
@@ -39,7 +41,7 @@ class Stats:
 
     def as_dict(self) -> dict[str, Any]:
         stages = ("wait", "cpu", "read", "decode", "augment")
-        return {
+        counts: dict[str, Any] = {
             "batches": self.batches,
             "samples": self.samples,
             "decoded": {name: self._decoded[name] for name in ("nvjpeg", "cpu")},
@@ -47,3 +49,6 @@ class Stats:
             "bad_samples": [dict(entry) for entry in self._bad.values()],
             "seconds": {stage: self.seconds[stage] for stage in stages},
         }
+        if self._packets:
+            counts["decoded"]["nvdec"], counts["packets"] = self._decoded["nvdec"], self._packets
+        return counts

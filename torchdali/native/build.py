@@ -15,6 +15,7 @@ from pathlib import Path
 
 import ninja
 
+from torchdali.core.cache import cache_folder
 from torchdali.core.errors import BuildError
 from torchdali.native.abi import CSRC
 
@@ -106,7 +107,7 @@ def _fingerprint(architecture: int) -> str:
 
 
 def cached_library(architecture: int) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torchdali")
+    cache = cache_folder()
     target = cache / f"sm{architecture}-{_fingerprint(architecture)}.so"
     if target.exists():
         return target

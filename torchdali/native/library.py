@@ -20,6 +20,7 @@ from torchdali.native.build import cached_library, pip_cuda_folders
 Allocate = ctypes.CFUNCTYPE(c_void_p, c_size_t, c_int64, c_void_p)
 Release = ctypes.CFUNCTYPE(None, c_void_p)
 
+_ERRORS = {CONSTANTS["OUT_OF_MEMORY"]: torch.OutOfMemoryError, CONSTANTS["DAMAGED"]: ValueError}
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "error": (c_char_p,),
     "read": (None, c_void_p, c_int64, c_void_p, c_int64, c_int64),
@@ -27,6 +28,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "nvjpeg_create_hardware": (c_int, c_int64, c_void_p, c_void_p),
     "nvjpeg_create_hybrid": (c_int, c_int64, c_int64, Allocate, Release, c_void_p),
     "nvjpeg_decode": (c_int, c_void_p, c_void_p, c_int64, c_void_p),
+    "nvdec_limits": (c_int, c_int64, c_int64, c_int64, c_void_p),
+    "nvdec_create": (c_int, c_int64, c_void_p),
+    "nvdec_decode": (c_int, c_void_p, c_void_p, c_void_p, c_int64),
     "augment_layout": (c_int64, c_void_p, c_int64),
     "augment": (c_int, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_void_p),
 }
@@ -55,8 +59,7 @@ class Library:
 
     def _check(self, status: int, *call: Any) -> None:
         if status != CONSTANTS["OK"]:
-            full = status == CONSTANTS["OUT_OF_MEMORY"]
-            raise (torch.OutOfMemoryError if full else RuntimeError)(os.fsdecode(self.error()))
+            raise _ERRORS.get(status, RuntimeError)(os.fsdecode(self.error()))
 
 
 @functools.cache

@@ -39,6 +39,7 @@ class Form:
 
 
 DECODED = Form("pil", torch.uint8, 3)
+DECODED_FRAME = Form("tensor", torch.uint8, 3)
 
 
 def kind_of(image: Any) -> Kind:
@@ -47,15 +48,15 @@ def kind_of(image: Any) -> Kind:
     return "tv_image" if isinstance(image, tv_tensors.Image) else "tensor"
 
 
-def form_of(value: Any) -> Form | None:
-    """None for anything but one grey or RGB image, of a dtype that the kernels have."""
-    if isinstance(value, Image.Image):
+def form_of(value: Any, clip: bool = False) -> Form | None:
+    """None for anything but one grey or RGB image or clip, of a dtype that the kernels have."""
+    if isinstance(value, Image.Image) and not clip:
         return Form("pil", torch.uint8, len(value.mode)) if value.mode in ("RGB", "L") else None
-    if type(value) not in (torch.Tensor, tv_tensors.Image) or value.ndim != 3:
+    if type(value) not in (torch.Tensor, tv_tensors.Image) or value.ndim != 3 + clip:
         return None
-    if value.shape[0] not in (1, 3) or value.dtype not in DTYPES or not value.numel():
+    if value.shape[-3] not in (1, 3) or value.dtype not in DTYPES or not value.numel():
         return None
-    return Form(kind_of(value), value.dtype, value.shape[0])
+    return Form(kind_of(value), value.dtype, value.shape[-3])
 
 
 def size_of(image: Any) -> tuple[int, int]:

@@ -1,0 +1,53 @@
+"""Runs each case in a process of its own."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+from benchmarks import measure
+
+
+def parser_for(program, cases, data, default):
+    """`default` is the data's place within TORCHDALI_TEST_DATA."""
+    description = "Prints each figure and target. Exits with 1 unless all targets are met."
+    parser = argparse.ArgumentParser(prog=f"python -m {program}", description=description)
+    folder = os.environ.get("TORCHDALI_TEST_DATA")
+    optional = {"nargs": "?", "default": Path(folder, default)} if folder else {}
+    parser.add_argument("data", type=Path, help=data, **optional)
+    parser.add_argument("--only", nargs="+", choices=cases, default=list(cases))
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--limit", type=int, default=300, help="seconds that one run may take")
+    parser.add_argument("--json", type=Path, help="also write every run's figures there")
+    return parser
+
+
+def run_cases(cases, workload, arguments):
+    results = {}
+    for name in arguments.only:
+        print(f"== {name}", flush=True)
+        for case in cases[name]:
+            results |= in_own_process(case, workload, arguments.limit)
+            if arguments.json:
+                arguments.json.write_text(json.dumps(results, indent=1))
+    return results
+
+
+def in_own_process(case, workload, limit):
+    """The case's figures. One that fails prints why, and gives none."""
+    with tempfile.NamedTemporaryFile() as file:
+        process = multiprocessing.get_context("fork").Process(
+            target=_run, args=(case, workload, Path(file.name), limit)
+        )
+        process.start()
+        process.join()
+        return json.loads(file.read() or "{}")
+
+
+def _run(case, workload, result, limit):
+    measure.stop_when_stalled(limit)
+    warnings.filterwarnings("ignore", "torchdali has no kernel")
+    result.write_text(json.dumps(case(workload)))

@@ -1,0 +1,65 @@
+"""The video cases and their targets."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks import runner
+from benchmarks.report import median, report
+from benchmarks.video import loaders, peers
+from benchmarks.video.workload import SETS, VideoWorkload, make_sets
+from benchmarks.workload import WORKERS
+from torchdali.media import index_store
+
+CASES = {
+    "ours": [partial(loaders.loading, name=name, soak=name == "long GOP") for name in SETS],
+    "workers": [partial(loaders.loading, name=name, workers=WORKERS) for name in SETS],
+    "sliding": [loaders.sliding],
+    "index": [loaders.keep_large_index, loaders.first_batch],
+    "pyav": [partial(peers.pyav_loader, name=name) for name in SETS],
+    "dali": [partial(peers.dali, name=name) for name in SETS],
+    "python-feeding": [partial(peers.python_feeding, threads=7)],
+}
+
+
+def targets(results):
+    def ratio(name, *others, ours="torchdali"):
+        """Against the best of those peers that can load the set."""
+        runs = [results[key] for one in others if (key := f"{name}, {one}") in results]
+        best = max(map(median, runs or [results[f"{name}, {others[0]}"]]))
+        return median(results[f"{name}, {ours}"]) / best
+
+    def gained(field):
+        runs = results["long GOP, torchdali"]
+        return runs[-1][field] - runs[0][field]
+
+    def figure(name, field):
+        return lambda: median(results[name], field)
+
+    yield "long GOP / PyAV", partial(ratio, "long GOP", "PyAV"), 3, False
+    yield "long GOP / DALI", partial(ratio, "long GOP", "DALI"), 7, False
+    yield "cores busy", figure("long GOP, torchdali", "cores"), 4, True
+    offered = partial(ratio, "long GOP", "PyAV", ours=f"torchdali, {WORKERS} workers")
+    yield f"long GOP with {WORKERS} workers / PyAV", offered, 4, False
+    yield "720p / best peer", partial(ratio, "720p", "PyAV", "DALI"), 3, False
+    yield "30 sizes / best peer", partial(ratio, "30 sizes", "PyAV", "DALI"), 2, False
+    yield "decodes a packet", figure("sliding, a video a batch", "decodes a packet"), 1.1, True
+    yield "seconds to the first batch", figure("first batch", "seconds"), 5, True
+    yield "MB of host memory for it", figure("first batch", "host MB"), 1000, True
+    for field, bound in (("host MB", 50), ("GPU MB", 50), ("files", 16)):
+        yield f"{field} gained from clip 2,000 to 20,000", partial(gained, field), bound, True
+
+
+def main():
+    data, default = "an H.264 MP4 of about 300 frames", "videos/mmaction_test.mp4"
+    arguments = runner.parser_for("benchmarks.video", CASES, data, default).parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        workload = VideoWorkload(Path(scratch), arguments.data.absolute(), arguments.runs)
+        index_store.cache_folder = lambda: workload.root / "cache"
+        make_sets(workload)
+        results = runner.run_cases(CASES, workload, arguments)
+    return 0 if report(results, targets(results), "clips") else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

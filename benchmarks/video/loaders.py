@@ -1,0 +1,93 @@
+"""The cases that time our loader on videos."""
+
+import os
+import shutil
+import time
+
+import torch
+
+import torchdali as td
+from benchmarks.measure import consume, timed
+from benchmarks.video.workload import BATCH, FRAMES, STRIDE, recipe
+from torchdali.media import indexer
+from torchdali.media.index_store import Store, record_of
+
+_SOAK_CLIPS, _MANY_VIDEOS, _CLASSES = 20_000, 250_000, 400
+
+
+def _random_clips(folder, clips_per_video=100):
+    options = {"sampling": "random", "clips_per_video": clips_per_video, "transform": recipe()}
+    return td.datasets.VideoFolder(folder, FRAMES, STRIDE, **options)
+
+
+def _resident_megabytes(field="VmRSS"):
+    with open("/proc/self/status") as file:
+        return next(int(line.split()[1]) for line in file if line.startswith(field)) * 1024 / 1e6
+
+
+def _footprint():
+    free, total = torch.cuda.mem_get_info()
+    files = len(os.listdir("/proc/self/fd"))
+    return {"host MB": _resident_megabytes(), "GPU MB": (total - free) / 1e6, "files": files}
+
+
+def loading(workload, name, workers=0, soak=False):
+    loader = td.DataLoader(_random_clips(workload.folder(name)), BATCH, True, num_workers=workers)
+    batches, runs = iter(loader), 10 if soak else workload.runs
+    consume(batches, 32)
+    count = _SOAK_CLIPS // BATCH // runs if soak else 40
+    results = [timed(lambda: consume(batches, count)) | _footprint() for _ in range(runs)]
+    print(loader.explain(), loader.stats(), sep="\n")
+    return {f"{name}, torchdali" + (f", {workers} workers" if workers else ""): results}
+
+
+def sliding(workload):
+    """Every frame of 60 videos."""
+    paths = sorted(workload.folder("long GOP").glob("*/*"))[:60]
+    dataset = td.datasets.VideoFolder(paths, FRAMES, transform=recipe())
+    packets, results = len(paths) * len(indexer.index(str(paths[0])).sizes), {}
+    consume(td.DataLoader(dataset, BATCH), 16)
+    for name, options in (
+        ("a video a batch", {"batch_sampler": td.datasets.VideoBatchSampler(dataset)}),
+        (f"batches of {BATCH}", {"batch_size": BATCH}),
+    ):
+        for _ in range(workload.runs):
+            loader = td.DataLoader(dataset, **options)
+            run = timed(lambda loader=loader: consume(loader))
+            run["decodes a packet"] = loader.stats()["packets"] / packets
+            results.setdefault(f"sliding, {name}", []).append(run)
+    return results
+
+
+def keep_large_index(workload):
+    """Links to a copy a class. Their indexes are equal, so each class's is made once."""
+    root = workload.folder("many")
+    store = Store(f"{root}/")
+
+    def records():
+        for label in range(_CLASSES):
+            (root / str(label)).mkdir(parents=True)
+            first = str(shutil.copyfile(workload.source, root / f"{label}/0.mp4"))
+            record = record_of(indexer.index(first))
+            yield first, record
+            for number in range(1, _MANY_VIDEOS // _CLASSES):
+                os.link(first, path := f"{root}/{label}/{number}.mp4")
+                yield path, record
+
+    with store.locked():
+        store.add(records())
+    print(f"the index takes {store.file.stat().st_size / 1e6:.0f} MB")
+    return {}
+
+
+def first_batch(workload):
+    """From a process that has imported torch and started CUDA."""
+    torch.zeros(1, device="cuda")
+    before, start = _resident_megabytes(), time.perf_counter()
+    dataset = _random_clips(workload.folder("many"), 1)
+    made = time.perf_counter() - start
+    assert len(dataset) == _MANY_VIDEOS
+    batches = iter(td.DataLoader(dataset, BATCH, True))
+    run = timed(lambda: consume(batches, 1))
+    run |= {"seconds": time.perf_counter() - start, "dataset seconds": made}
+    return {"first batch": [run | {"host MB": _resident_megabytes("VmHWM") - before}]}

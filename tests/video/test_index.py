@@ -1,0 +1,135 @@
+"""The kept index."""
+
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import torchdali as td
+from tests import videos
+from torchdali.media import catalog, clip, index_store, indexer
+from torchdali.media.catalog import Catalog
+from torchdali.media.index_store import Store
+
+STORED = Path(__file__).with_name("stored")
+NAMES = ["b-frames.mp4", "variable-rate.webm", "mpeg4.avi", "b-frames.ts"]
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(index_store, "cache_folder", lambda: tmp_path / "cache")
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def paths(tmp_path, made, cache):
+    (tmp_path / "data").mkdir()
+    return [shutil.copy(made(name), str(tmp_path / "data")) for name in NAMES]
+
+
+@pytest.fixture
+def indexed(monkeypatch):
+    """The names of the files that this process indexes."""
+    names, index = [], indexer.index
+    monkeypatch.setattr(catalog, "_WORTH_PROCESSES", 1e9)
+    monkeypatch.setattr(indexer, "index", lambda path: names.append(Path(path).name) or index(path))
+    return names
+
+
+def shown(videos_, number, frames):
+    return videos.numbers_shown(videos_.clip(number, np.array(frames), "TCHW")._decode())
+
+
+def test_it_is_kept_in_the_cache_and_comes_back_whole(paths, cache, indexed):
+    Catalog(paths)
+    kept = pickle.loads(pickle.dumps(Catalog(paths[::-1])))
+    fields = [vars(kept.video(number)) for number in range(4)]
+    assert indexed == NAMES
+    for path, own in zip(paths[::-1], fields, strict=True):
+        np.testing.assert_equal(own, vars(indexer.index(path)))
+    assert sorted(os.listdir(Path(paths[0]).parent)) == sorted(NAMES)
+    assert sorted(one.suffix for one in cache.glob("*/*")) == [".lock", ".sqlite"]
+
+
+def test_only_new_and_changed_files_are_indexed_again(paths, indexed):
+    Catalog(paths[:3])
+    videos.write(Path(paths[0]), ticks=range(9))
+    assert Catalog(paths).frame_counts.tolist() == [9, 40, 40, 40]
+    assert indexed[3:] == [NAMES[0], NAMES[3]]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:5000], lambda data: data[::-1]]
+)
+def test_a_damaged_index_is_made_again(paths, cache, indexed, damage):
+    Catalog(paths)
+    (file,) = cache.glob("*/*.sqlite")
+    file.write_bytes(damage(file.read_bytes()))
+    assert shown(Catalog(paths), 1, [33]) == [33]
+    Catalog(paths)
+    assert indexed == NAMES * 2
+
+
+def test_emptying_the_cache_does_not_stop_a_run(paths, cache):
+    kept = Catalog(paths)
+    shutil.rmtree(cache)
+    assert shown(kept, 2, [17]) == [17]
+
+
+def test_a_cache_that_cannot_be_written(paths, cache):
+    cache.touch()
+    with pytest.warns(UserWarning, match="XDG_CACHE_HOME"):
+        assert shown(Catalog(paths), 0, [17]) == [17]
+
+
+def test_an_interrupted_build_keeps_what_it_has(paths, indexed, monkeypatch):
+    index = indexer.index
+
+    def interrupted(path):
+        if len(indexed) == 2:
+            monkeypatch.setattr(indexer, "index", index)
+            raise KeyboardInterrupt
+        return index(path)
+
+    monkeypatch.setattr(indexer, "index", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Catalog(paths)
+    assert Catalog(paths).frame_counts.tolist() == [40] * 4 and indexed == NAMES
+
+
+def test_other_processes_share_the_work(paths, indexed, monkeypatch):
+    monkeypatch.setattr(catalog, "_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(2))
+    built = Catalog([paths[0], paths[0] + ".missing", *paths[1:]])
+    assert built.frame_counts.tolist() == [40, 0, 40, 40, 40] and list(built.errors) == [1]
+    assert shown(built, 4, [39, 0]) == [39, 0] and not indexed
+
+
+def test_a_lone_video_that_is_slow_to_index_is_kept(paths, indexed, monkeypatch):
+    monkeypatch.setattr(clip, "_WORTH_KEEPING", -1)
+    for _ in range(2):
+        clip._lone_video.cache_clear()
+        assert videos.numbers_shown(td.defer(None)(td.EncodedClip(paths[2], [21]))) == [21]
+    assert indexed == [NAMES[2]]
+
+
+def test_seek_points_are_kept_only_if_they_give_the_right_frames(made, data):
+    assert indexer.index(str(data / "videos/hmdb51_golf.avi")).entry_packets.tolist() == [0]
+    assert indexer.index(made("dropped-frame.avi")).entry_frames.tolist() == [0, 12, 24, 36]
+    assert indexer.index(made("open-gop.mp4")).entry_frames.tolist() == [0, 12, 24, 36]
+
+
+def test_an_index_of_version_1_opens(tmp_path, cache, indexed):
+    paths = [shutil.copy(STORED / name, str(tmp_path)) for name in ("h264.mp4", "mpeg4.avi")]
+    for path in paths:
+        os.utime(path, ns=(0, 10**18))
+    target = cache / "videos" / Store(f"{tmp_path}/").file.name
+    target.parent.mkdir(parents=True)
+    shutil.copy(STORED / "index-v1.sqlite", target)
+    kept = Catalog(paths)
+    assert kept.timestamps(0)[-3:].tolist() == [0.48, 0.52, 0.8] and kept.durations[1] == 0.6
+    assert shown(kept, 0, [14, 3]) == shown(kept, 1, [14, 3]) == [14, 3] and not indexed
+    assert Store("/videos/").file.name == "v1-861e45ba68155e1d23b47fe0.sqlite"

@@ -1,0 +1,85 @@
+"""Running a recipe on clips. The kernel sees frames, and a clip's frames share its key."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchdali.core.draws import Ints
+from torchdali.core.errors import DecodeError
+from torchdali.core.outcome import Outcome, Piece
+from torchdali.cuda import frames, work
+from torchdali.cuda.augment import augment
+from torchdali.cuda.gpu import Gpu
+from torchdali.cuda.run_pool import RunPool
+from torchdali.cuda.work import Group, Images, within_budget
+from torchdali.media import pillow
+from torchdali.media.clip import laid_out
+
+
+def run_clips(
+    gpu: Gpu,
+    pool: RunPool | None,
+    run_files: Callable[[Group, Outcome], None],
+    group: Group,
+    outcome: Outcome,
+) -> None:
+    for rows in within_budget(np.arange(len(group.items)), _sizes(group), work.CLIP_SCRATCH_BYTES):
+        items = [group.items[row] for row in rows]
+        with outcome.timed("decode"):
+            if not group.encoded:
+                loaded = frames.from_pixels(gpu, items)
+            elif group.of_videos:
+                assert pool is not None
+                loaded = frames.from_videos(gpu, items, pool, outcome)
+            else:
+                loaded = frames.from_files(gpu, items, run_files, outcome)
+        good = {}
+        for row, clip in zip(rows.tolist(), loaded.clips, strict=True):
+            if isinstance(clip, DecodeError):
+                outcome.failures[int(group.slots[row])] = clip
+            else:
+                good[row] = clip
+        if good:
+            with outcome.timed("augment"):
+                outcome.pieces += _augment(gpu, group, good)
+            outcome.augmented["gpu"] += len(good)
+
+
+def _sizes(group: Group) -> Ints:
+    return np.array([_nbytes(item) if group.encoded else item.nbytes for item in group.items])
+
+
+def _nbytes(clip: Any) -> int:
+    if clip._video is not None:
+        return len(clip) * clip._video.format.nbytes
+    with contextlib.suppress(DecodeError):  # the decoding reports it
+        width, height, _ = pillow.header(clip._files[0], clip._name, False)
+        return len(clip._files) * 3 * width * height
+    return 0
+
+
+def _augment(gpu: Gpu, group: Group, clips: dict[int, frames.Frames]) -> list[Piece]:
+    assert group.layout is not None
+    length = len(group.items[0])
+    columns = np.array([(row, *clip.size, clip.orientation) for row, clip in clips.items()])
+    rows, height, width, orientation = columns.repeat(length, 0).T
+    sources = np.concatenate([clip.sources for clip in clips.values()])
+    images = Images(rows, sources, height, width, orientation)
+
+    # Where the frames go in parts, a clip's may be in two pieces.
+    by_shape: defaultdict[torch.Size, list[Piece]] = defaultdict(list)
+    for piece in augment(gpu, group, images, torch.contiguous_format):
+        by_shape[piece.pixels.shape[1:]].append(piece)
+    pieces = []
+    for shape, parts in by_shape.items():
+        pixels = torch.cat([one.pixels for one in parts]) if len(parts) > 1 else parts[0].pixels
+        slots = np.concatenate([one.slots for one in parts])[::length]
+        pixels = laid_out(pixels.view(-1, length, *shape), group.layout)
+        pieces.append(Piece(pixels, slots, parts[0].tv_image))
+    return pieces

@@ -1,0 +1,118 @@
+"""A GPU's video engines."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import queue
+import warnings
+from typing import Any
+
+import numpy as np
+
+from torchdali.cuda.gpu import Gpu
+from torchdali.media import demux
+from torchdali.media.video import CLEAN_START, Run
+from torchdali.native.abi import CONSTANTS, STRUCTS
+
+# Their standards fix every bit of the output. Those of MPEG-2 and MPEG-4 do not.
+CODECS = ("h264", "hevc", "vp9")
+_SESSIONS_AN_ENGINE = 2  # one is fed while the other's frames are fetched
+
+
+class Nvdec:
+    """It lives as long as the process, since a decoder takes over 100 ms to make."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._limits: dict[tuple[str, int], Any] = {}
+        engines = self._limits_of("h264", 8)["engines"]
+        if not engines:
+            raise RuntimeError("this GPU has no video engines")
+        self.description = f"NVDEC ({engines} engines)"
+        self.sessions = int(_SESSIONS_AN_ENGINE * engines)
+        self._idle: queue.LifoQueue[ctypes.c_void_p] = queue.LifoQueue()
+        for _ in range(self.sessions):
+            session = ctypes.c_void_p()
+            gpu.library.nvdec_create(gpu.device.index, ctypes.byref(session))
+            self._idle.put(session)
+
+    def _limits_of(self, codec: str, depth: int) -> Any:
+        if (codec, depth) not in self._limits:
+            limits, gpu = np.zeros((), STRUCTS["TdLimits"]), self._gpu
+            code = CONSTANTS[codec.upper()]
+            gpu.library.nvdec_limits(gpu.device.index, code, depth, limits.ctypes.data)
+            self._limits[codec, depth] = limits
+        return self._limits[codec, depth]
+
+    def takes(self, run: Run) -> bool:
+        video, form = run.video, run.video.format
+        if video.codec not in CODECS or form.depth not in (8, 10, 12):
+            return False
+        limits = self._limits_of(video.codec, form.depth)
+        return bool(
+            limits["engines"]
+            and (form.shift_x, form.shift_y) == (1, 1)
+            and limits["min_width"] <= form.width <= limits["max_width"]
+            and limits["min_height"] <= form.height <= limits["max_height"]
+            and form.width * form.height <= limits["max_pixels"]
+            and all(video.flags[one.packets[0]] & CLEAN_START for one in run.stretches)
+        )
+
+    def decode(self, run: Run, address: int) -> None:
+        """Writes the run's frames from there on, as NV12 or P016, and waits for them.
+
+        A damaged file raises `DecodeError`. Any other failure of NVDEC is a `RuntimeError`.
+        """
+        video, form, tables, _alive = run.video, run.video.format, [], []
+        with demux.blamed_on(video.path):
+            demux.checked_stamp(video.path, video.stamp)
+            for stretch in run.stretches:
+                data, starts = demux.read(video, stretch)
+                table = np.zeros(len(starts), STRUCTS["TdPacket"])
+                table["data"], table["size"] = _address(data) + starts, video.sizes[stretch.packets]
+                table["starts"][0], table["frame"] = 1, video.packet_frames[stretch.packets]
+                tables.append(table)
+                _alive.append(data)
+        packets = np.concatenate(tables)
+        numbers = np.concatenate([stretch.packets for stretch in run.stretches])
+        wanted = np.searchsorted(numbers, video.frame_packets[run.frames])
+        packets["target"][wanted] = address + np.arange(len(wanted)) * form.nbytes
+        if np.count_nonzero(packets["target"]) < len(wanted):
+            raise RuntimeError("a packet holds several frames")
+
+        sets = _address(video.parameter_sets), len(video.parameter_sets), video.length_bytes
+        fields = CONSTANTS[video.codec.upper()], form.depth, form.width, form.height, *sets
+        settings, session = np.array(fields, STRUCTS["TdRun"]), self._idle.get()
+        try:
+            with demux.blamed_on(video.path):
+                self._gpu.library.nvdec_decode(
+                    session, settings.ctypes.data, packets.ctypes.data, len(packets)
+                )
+        finally:
+            self._idle.put(session)
+
+
+def _address(data: bytes) -> int:
+    return np.frombuffer(data, np.uint8).ctypes.data
+
+
+def choose(gpu: Gpu, decoder: str) -> Nvdec | None:
+    """None stands for PyAV alone."""
+    found = None if decoder == "cpu" else _open(gpu)
+    if not isinstance(found, str):
+        return found
+    problem = f"{found}. In a container, add `video` to NVIDIA_DRIVER_CAPABILITIES."
+    if decoder == "nvdec":
+        raise RuntimeError(f'decoder="nvdec" is not available: {problem}')
+    warnings.warn(f"PyAV decodes every clip, which is far slower: {problem}", stacklevel=2)
+    return None
+
+
+@functools.cache
+def _open(gpu: Gpu) -> Nvdec | str:
+    """The engines, or why there are none."""
+    try:
+        return Nvdec(gpu)
+    except RuntimeError as error:
+        return str(error)

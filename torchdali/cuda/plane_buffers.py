@@ -1,0 +1,51 @@
+"""The device memory that nvJPEG decodes into, which the lanes take in turns."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from torchdali.cuda import work
+from torchdali.cuda.gpu import Gpu
+
+_BUFFERS = 2  # the engines fill one while the kernel reads the other
+_SMALL = 32 << 20
+
+
+class PlaneBuffer:
+    def __init__(self) -> None:
+        self.memory = torch.empty(0, device="cpu")
+        self.last_use: Any = None
+
+    def address(self, gpu: Gpu, size: int) -> int:
+        """Of `size` bytes that nothing queued uses, since the engines wait for no stream."""
+        if len(self.memory) < size:
+            self.memory = torch.empty(0, device="cpu")
+            # Two sizes only. torch's cache keeps every size that has ever been asked for.
+            self.memory = gpu.scratch(max(size, _SMALL if size <= _SMALL else work.SCRATCH_BYTES))
+            self.last_use = gpu.mark()  # the block may be a recycled one
+        self.last_use.synchronize()
+        return self.memory.data_ptr()
+
+
+class PlaneBuffers:
+    def __init__(self) -> None:
+        self._idle: queue.LifoQueue[PlaneBuffer] = queue.LifoQueue()
+        for _ in range(_BUFFERS):
+            self._idle.put(PlaneBuffer())
+
+    @contextlib.contextmanager
+    def borrowed(self, gpu: Gpu) -> Iterator[PlaneBuffer]:
+        """The kernels that read it have to be queued within the block."""
+        buffer = self._idle.get()
+        try:
+            yield buffer
+        finally:
+            try:
+                buffer.last_use = gpu.mark()
+            finally:
+                self._idle.put(buffer)

@@ -1,0 +1,112 @@
+"""The threads that decode runs of packets: one for each NVDEC session, and some for PyAV."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torchdali.core.errors import DecodeError
+from torchdali.core.threads import shut_down
+from torchdali.cuda.nvdec import Nvdec
+from torchdali.media import pyav
+from torchdali.media.video import Run
+from torchdali.media.yuv import Pixels
+
+
+class Decoded(NamedTuple):
+    """With neither `frames` nor `error`, NVDEC has written the frames to their address."""
+
+    frames: Pixels | None = None
+    error: DecodeError | None = None
+    nvdec_problem: str = ""
+
+
+class RunPool:
+    def __init__(self, nvdec: Nvdec | None, threads: int, helpers: int) -> None:
+        """Of PyAV's `threads`, `helpers` also take runs that are waiting for NVDEC."""
+        self.nvdec = nvdec
+        self._sessions = nvdec.sessions if nvdec else 1
+        self._engines = ThreadPoolExecutor(self._sessions, "torchdali-nvdec")
+        self._cpu = ThreadPoolExecutor(threads, "torchdali-pyav")
+        self._waiting: deque[tuple[Run, int, Future[Decoded]]] = deque()
+        self._lock = threading.RLock()  # the garbage collector may close the pool at any point
+        self._idle_helpers = helpers
+
+    def submit(self, runs: list[Run], addresses: list[int]) -> list[Future[Decoded]]:
+        """A run with the address 0 is one for PyAV."""
+        futures: dict[int, Future[Decoded]] = {}
+        # The longest go first, so that the batch does not end with one engine busy.
+        for at in sorted(range(len(runs)), key=lambda at: -runs[at].packet_count):
+            if addresses[at]:
+                futures[at] = Future()
+                with self._lock:
+                    self._engines.submit(self._serve_engine)
+                    self._waiting.append((runs[at], addresses[at], futures[at]))
+            else:
+                futures[at] = self._cpu.submit(_on_cpu, runs[at])
+        with self._lock:
+            called = min(self._idle_helpers, max(len(self._waiting) - self._sessions, 0))
+            self._idle_helpers -= called
+        for _ in range(called):
+            self._cpu.submit(self._help)
+        return [futures[at] for at in range(len(runs))]
+
+    def _serve_engine(self) -> None:
+        with self._lock:
+            if not self._waiting:
+                return
+            run, address, future = self._waiting.popleft()
+        _fulfil(future, self._on_engine, run, address)
+
+    def _on_engine(self, run: Run, address: int) -> Decoded:
+        assert self.nvdec
+        try:
+            self.nvdec.decode(run, address)
+        except DecodeError as error:
+            return Decoded(error=error._detached())
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as problem:
+            return _on_cpu(run)._replace(nvdec_problem=str(problem))
+        return Decoded()
+
+    def _help(self) -> None:
+        # A core is slower than an engine, so it takes the run that is needed last.
+        while True:
+            with self._lock:
+                if len(self._waiting) <= self._sessions:
+                    self._idle_helpers += 1
+                    return
+                run, _, future = self._waiting.pop()
+            _fulfil(future, _on_cpu, run)
+
+    def close(self, wait: bool) -> None:
+        """Runs that have not started are dropped. Whoever waits for them is told."""
+        shut_down(self._engines, False)
+        with self._lock:
+            while self._waiting:
+                self._waiting.pop()[2].cancel()
+        shut_down(self._cpu, wait)
+        shut_down(self._engines, wait)
+
+
+def _fulfil(future: Future[Decoded], decode: Callable[..., Decoded], *arguments: Any) -> None:
+    try:
+        future.set_result(decode(*arguments))
+    except Exception as error:
+        future.set_exception(error)
+
+
+def _on_cpu(run: Run) -> Decoded:
+    frames = np.empty((len(run.frames), run.video.format.nbytes), np.uint8)
+    try:
+        pyav.decode(run, frames)
+    except DecodeError as error:
+        return Decoded(error=error._detached())
+    return Decoded(frames)

@@ -1,0 +1,156 @@
+"""A clip that has not been decoded yet."""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import register_pytree_node
+
+from torchdali.core.draws import Ints
+from torchdali.core.errors import DecodeError
+from torchdali.core.pending import current_fetch
+from torchdali.core.tree import map_leaves
+from torchdali.media import demux, indexer, pyav
+from torchdali.media.encoded import EncodedImage
+from torchdali.media.index_store import Store, record_of
+from torchdali.media.video import Stamp, Video, plan
+from torchdali.media.yuv import to_rgb
+
+LAYOUTS = ("TCHW", "CTHW", "THWC")
+BLACK = -1  # in place of a frame's number
+_WORTH_KEEPING = 0.1  # seconds of indexing
+
+
+class EncodedClip:
+    """Frames of a video file, by number, left for the loader to decode.
+
+    Give it to `defer(transform)`, which sees uint8 RGB of shape [T, 3, H, W]. Frames may repeat
+    and come in any order. A bad file raises `DecodeError` only when it is used.
+    """
+
+    _files: list[str] | None = None  # for a clip of images, what `_frames` counts in
+    _video: Video | None = None
+    _layout = "TCHW"
+
+    def __init__(self, path: str | os.PathLike[str], frame_indices: Iterable[int]) -> None:
+        self._name = os.path.join(os.getcwd(), os.fsdecode(path))
+        frames = np.array([*frame_indices])
+        if frames.ndim != 1 or frames.dtype.kind not in "iu" or frames.min() < 0:
+            raise ValueError(
+                f"{self._name}: frame_indices must be one or more integers from 0 up, "
+                f"not {frames.tolist()}."
+            )
+        self._frames = frames.astype(np.int64)
+
+    @classmethod
+    def _of_video(cls, video: Video, frames: Ints, layout: str) -> EncodedClip:
+        clip = cls.__new__(cls)
+        clip._name, clip._video, clip._layout = video.path, video, layout
+        clip._frames = np.array(frames, np.int64)
+        return clip
+
+    @classmethod
+    def _of_files(cls, paths: list[str | None], layout: str) -> EncodedClip:
+        """None stands for a black frame."""
+        numbers = {path: at for at, path in enumerate(dict.fromkeys(filter(None, paths)))}
+        clip = cls.__new__(cls)
+        clip._files, clip._layout = list(numbers), layout
+        clip._name = os.path.dirname(clip._files[0])
+        clip._frames = np.array([numbers[path] if path else BLACK for path in paths])
+        return clip
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __repr__(self) -> str:
+        return f"EncodedClip({self._name}, {len(self)} frames)"
+
+    def _through(self, transform: Callable[[Any], Any] | None) -> Any:
+        """A pending leaf under our loader, and the finished result anywhere else."""
+        if (fetch := current_fetch()) is not None:
+            return fetch.defer(transform, self)
+        video = self._decode()
+        return laid_out(video if transform is None else transform(video), self._layout)
+
+    def _open(self) -> None:
+        """Finds the index of a video that came as a path."""
+        if self._files is not None:
+            return
+        if self._video is None:
+            with demux.blamed_on(self._name):
+                self._video = _lone_video(self._name, demux.checked_stamp(self._name))
+        if (last := self._frames.max()) >= (count := len(self._video.ticks)):
+            remedy = 'Ask for frames that it has, or pass on_error="skip".'
+            raise DecodeError(
+                self._name, f"it has {count} frames, so no frame {last}", None, remedy
+            )
+
+    def _decode(self, notes: dict[str, str] | None = None) -> torch.Tensor:
+        self._open()
+        if self._video is None:
+            return self._decode_files(notes)
+        form = self._video.format
+        pixels = np.zeros((len(self), 3, *form.upright_size), np.uint8)
+        for run in plan(self._video, np.unique(self._frames[self._frames != BLACK])):
+            frames = np.empty((len(run.frames), form.nbytes), np.uint8)
+            pyav.decode(run, frames)
+            for number, frame in zip(run.frames, frames, strict=True):
+                first, *repeats = np.flatnonzero(self._frames == number)
+                to_rgb(frame, form, pixels[first])
+                pixels[repeats] = pixels[first]
+        return torch.from_numpy(pixels)
+
+    def _decode_files(self, notes: dict[str, str] | None) -> torch.Tensor:
+        assert self._files is not None
+        images = [
+            np.asarray(EncodedImage._unread(one, False)._decode(notes)) for one in self._files
+        ]
+        check_sizes(self._files, [image.shape[:2] for image in images])
+        images.append(np.zeros_like(images[0]))
+        frames = [images[number].transpose(2, 0, 1) for number in self._frames]
+        return torch.from_numpy(np.array(frames, order="C"))
+
+
+# As for EncodedImage: a v2 transform that is called without `defer` gets the decoded clip.
+register_pytree_node(
+    EncodedClip, lambda clip: ([clip._decode()], None), lambda leaves, _: next(iter(leaves))
+)
+
+
+def check_sizes(files: list[str], sizes: list[tuple[int, ...]]) -> None:
+    for file, (height, width) in zip(files, sizes, strict=True):
+        if (height, width) != sizes[0]:
+            other = f"{os.path.basename(files[0])} of the same clip is {sizes[0][1]}x{sizes[0][0]}"
+            raise DecodeError(file, f"it is {width}x{height}, but {other}")
+
+
+def laid_out(value: Any, layout: str) -> Any:
+    """With the last four dimensions of each tensor taken from TCHW to `layout`."""
+
+    def permuted(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.ndim < 4:
+            return tensor
+        sources = ["TCHW".index(name) - 4 for name in layout]
+        return tensor.movedim(sources, [-4, -3, -2, -1]).contiguous()
+
+    return value if layout == "TCHW" else map_leaves(value, torch.Tensor, permuted)
+
+
+@functools.lru_cache(maxsize=256)
+def _lone_video(path: str, stamp: Stamp) -> Video:
+    store = Store(path)
+    if kept := store.video(path, stamp):
+        return kept
+    start = time.thread_time()
+    video = indexer.index(path)
+    # A cache file for each of many short videos would cost more than it saves.
+    if time.thread_time() - start > _WORTH_KEEPING:
+        with store.locked():
+            store.add([(path, record_of(video))])
+    return video

@@ -1,0 +1,122 @@
+"""Opening a video, and getting the packets of a run."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import stat
+from collections.abc import Iterator
+from typing import Any
+
+import av
+import numpy as np
+
+from torchdali.core.draws import Ints
+from torchdali.core.errors import DecodeError
+from torchdali.media.video import Stamp, Stretch, Video, stamp_of
+
+_CHANGED = "the file has changed since it was indexed"
+# A playlist under a video's name must not reach the network.
+_OPEN_OPTIONS: dict[str, Any] = {"container_options": {"protocol_whitelist": "file"}}
+if int(av.__version__.split(".")[0]) < 19:  # these fail on tags that are not UTF-8
+    _OPEN_OPTIONS["metadata_errors"] = "ignore"
+
+
+@contextlib.contextmanager
+def blamed_on(path: str) -> Iterator[None]:
+    """Turns a failure to read or decode into a `DecodeError`."""
+    try:
+        yield
+    except DecodeError:
+        raise
+    except FileNotFoundError as error:
+        raise DecodeError(path, "the file is missing") from error
+    except av.FFmpegError as error:
+        raise DecodeError(path, f"it is damaged, or no video ({error.strerror})") from error
+    except OSError as error:
+        raise DecodeError(path, f"the file cannot be read ({error.strerror})") from error
+    except ValueError as error:
+        raise DecodeError(path, str(error)) from error
+
+
+def checked_stamp(path: str, expected: Stamp | None = None) -> Stamp:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("it is not a regular file")
+    if expected is not None and stamp_of(status) != expected:
+        raise DecodeError(path, _CHANGED, remedy="Make the dataset again, which renews the index.")
+    if not status.st_size:
+        raise ValueError("the file is empty")
+    return stamp_of(status)
+
+
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[Any]:
+    """The file's first video stream, with a decoder that uses the calling thread alone."""
+    with av.open(f"file:{path}", **_OPEN_OPTIONS) as container:
+        cover = av.stream.Disposition.attached_pic
+        stream = next(
+            (one for one in container.streams.video if cover not in one.disposition), None
+        )
+        if stream is None:
+            raise ValueError("it has no video stream")
+        if stream.codec_context is None:
+            raise ValueError("PyAV has no decoder for its codec")
+        stream.codec_context.thread_count = 1
+        if stream.codec_context.name == "hevc":  # it marks no frame as damaged
+            stream.codec_context.options = {"err_detect": "crccheck+explode"}
+        yield stream
+
+
+def packets_of(stream: Any) -> Iterator[Any]:
+    return (packet for packet in stream.container.demux(stream) if packet.size)
+
+
+def position_of(packet: Any) -> int:
+    return -1 if packet.pos is None else packet.pos
+
+
+def read(video: Video, stretch: Stretch) -> tuple[bytes, Ints]:
+    """Bytes that hold the stretch's packets, and where each starts in them."""
+    sizes = video.sizes[stretch.packets]
+    if not len(video.offsets):
+        return b"".join(map(bytes, demuxed(video, stretch))), np.cumsum(sizes) - sizes
+    offsets = video.offsets[stretch.packets]
+    start, end = int(offsets.min()), int((offsets + sizes).max())
+    with open(video.path, "rb") as file:
+        file.seek(start)
+        data = file.read(end - start)
+    if len(data) < end - start:
+        raise ValueError(_CHANGED)
+    return data, offsets - start
+
+
+def demuxed(video: Video, stretch: Stretch) -> Iterator[Any]:
+    """The stretch's packets through the demuxer, with their side data."""
+    wanted = set(stretch.packets.tolist())
+    with contextlib.closing(_from_entry(video, stretch.entry)) as packets:
+        for number in range(stretch.packets[0], stretch.packets[-1] + 1):
+            packet = next(packets, None)
+            if packet is None or packet.size != video.sizes[number]:
+                raise ValueError(_CHANGED)
+            if number in wanted:
+                yield packet
+
+
+def _from_entry(video: Video, entry: int) -> Any:
+    position = video.entry_positions[entry]
+    if entry and position >= 0:
+        with opened(video.path) as stream:
+            with contextlib.suppress(av.FFmpegError):
+                stream.container.seek(int(video.entry_times[entry]), stream=stream)
+            packets = packets_of(stream)
+            found = next((one for one in packets if position_of(one) >= position), None)
+            size = video.sizes[video.entry_packets[entry]]
+            if found is not None and (position_of(found), found.size) == (position, size):
+                yield found
+                yield from packets
+                return
+    # A seek may land anywhere. Counting from the start is slow, but always right.
+    with opened(video.path) as stream:
+        yield from itertools.islice(packets_of(stream), video.entry_packets[entry], None)

@@ -41,7 +41,8 @@ class Catalog:
                 table[stale] = self._kept(stale.tolist())
                 self._renew(table, np.flatnonzero(table[:, 2] == 0).tolist())
         self._table = table
-        _, _, self.frame_counts, _, ends, numerators, denominators = table.T
+        _, _, self.frame_counts, steps, ends, numerators, denominators = table.T
+        self.steps = steps * numerators.astype(float) / denominators  # 0 where the rate varies
         self.durations = ends * numerators.astype(float) / denominators
 
     def timestamps(self, number: int) -> npt.NDArray[np.float64]:

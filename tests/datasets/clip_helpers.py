@@ -23,6 +23,8 @@ class _Catalog:
         self.stamps = [np.array(own, np.float64) for own in stamps]
         self.frame_counts = np.array([max(len(own) - 1, 0) for own in stamps])
         self.durations = np.array([own[-1] if len(own) else 0 for own in self.stamps])
+        gaps = [set(np.diff(own[:-1])) for own in stamps]
+        self.steps = np.array([own.pop() if len(own) == 1 else 0 for own in gaps], np.float64)
         empty = [number for number, own in enumerate(stamps) if not len(own)]
         self.errors = {number: DecodeError(paths[number], "it is empty") for number in empty}
 

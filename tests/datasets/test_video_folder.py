@@ -100,6 +100,37 @@ def test_labels_of_any_kind():
         Imagined(root, labels=[0.5, 0.25]).class_counts()
 
 
+def test_splits_and_bad_videos_do_not_shift_classes():
+    names = {"a": "jump", "b": "run", "c": "sit"}
+    with pytest.warns(UserWarning, match="fit no video|left out"):
+        dataset = Imagined({"b.mp4": [], "c.mp4": steady(3)}, 2, labels=names, on_error="skip")
+    assert (dataset.classes, dataset.targets) == (["jump", "run", "sit"], ["sit", "sit"])
+    assert dataset.class_counts().tolist() == [0, 0, 2]
+    partly = Imagined({"a.mp4": steady(1), "b.mp4": steady(1)}, labels=np.array([-100, 1]))
+    assert partly.class_counts().tolist() == [0, 1]
+
+
+def test_a_series_with_names_is_matched_by_them():
+    class Series(list):
+        iloc, index = None, ("b", "a")
+
+        def items(self):
+            return zip(self.index, self, strict=True)
+
+    root, series = {"a.mp4": steady(1), "b.mp4": steady(1)}, Series([1, 0])
+    assert Imagined(root, labels=series).targets == [0, 1]
+    series.index = (7, 3)
+    assert Imagined(root, labels=series).targets == [1, 0]
+
+
+def test_the_labels_of_another_split_are_reported(root):
+    with pytest.warns(UserWarning, match=r"another folder beside theirs: jump/c\.mp4 for .*run/c"):
+        VideoFolder(root / "run", labels={"jump/c.mp4": 1})
+    (root / "link").symlink_to(root / "run")
+    for name in ("/elsewhere/run/c.mp4", "renamed/c.mp4", "link/c.mp4", "../c.mp4", "/c.mp4"):
+        assert VideoFolder(root / "run", labels={name: 1}).targets == [1]
+
+
 def test_callable_targets():
     def scaled(label, info):
         return label * info["frame_index"] + info["timestamps"]

@@ -199,3 +199,9 @@ def test_cholec80(data, tmp_path):
     assert dataset.classes == header[1:]
     assert dataset[0][0] == [int(row[0]) for row in rows]
     assert targets_of(dataset) == [[list(map(float, row[1:])) for row in rows]]
+
+
+def test_whole_floats_are_class_ids_where_several_classes_are_named():
+    table = labels.per_frame({"a": np.array([0.0, 2.0, 2.0])}, classes=["x", "y", "z"])
+    dataset = Imagined({"a.mp4": steady(3)}, 3, labels=table, target="frame")
+    assert (dataset[0][1].tolist(), dataset.classes) == ([0, 2, 2], ["x", "y", "z"])

@@ -1,6 +1,6 @@
 import csv
 import math
-from collections import Counter
+from collections import Counter, namedtuple
 from fractions import Fraction
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.datasets.clip_helpers import Imagined, clips_of, steady, targets_of
+from tests.datasets.clip_helpers import Imagined, _Catalog, clips_of, steady, targets_of
 from torchdali import labels
 from torchdali.core.errors import AnnotationError
 
@@ -115,6 +115,39 @@ def test_borders_near_exact_timestamps_get_no_such_margin():
     table = labels.segments([("a", 0.1004, 0.3004, 1)])
     dataset = Imagined(TEN, 5, sampling="sliding", labels=table, target="frame")
     assert targets_of(dataset)[0] == [-100, -100, 1, 1, -100]
+
+
+def test_a_dropped_frame_does_not_make_timestamps_inexact():
+    table = labels.segments([("a", 0.0405, 0.1605, 1)])
+    dataset = Imagined({"a.avi": [0, 0.04, 0.08, 0.16, 0.2, 0.24]}, 5, labels=table, target="frame")
+    assert targets_of(dataset) == [[-100, -100, 1, 1, -100]]
+
+
+@pytest.mark.parametrize("rate", [25, 30, Fraction(30000, 1001)])
+@pytest.mark.parametrize("fps", [None, 10, 30])
+def test_a_constant_rate_needs_no_timestamps_and_gives_the_same_clips(monkeypatch, rate, fps):
+    stamps = steady(200, rate)
+    times = np.random.default_rng(0).choice([*map(float, stamps), *np.arange(140) / 20], (80, 2))
+    rows = [("a", min(pair), max(pair) + 0.2, at) for at, pair in enumerate(times) if min(pair) < 6]
+    options = {"labels": labels.segments(rows), "within_segments": True, "fps": fps}
+    with monkeypatch.context() as patch:
+        patch.delattr(_Catalog, "timestamps")
+        fast = Imagined({"a.mp4": stamps}, 8, target="frame", **options)
+    stamps[1] += Fraction(1, 10**12)
+    slow = Imagined({"a.mp4": stamps}, 8, target="frame", **options)
+    assert clips_of(fast) == clips_of(slow)
+    assert targets_of(fast) == targets_of(slow)
+
+
+def test_named_columns_are_never_taken_for_each_other():
+    def targets(names, *cells):
+        table = labels.segments([namedtuple("Row", names)(*cells)], "frames")
+        return targets_of(Imagined(TEN, 4, labels=table, target="frame"))[0]
+
+    assert targets("video label start end note", "a", 0, 1, 3, "") == [-100, 0, 0, -100]
+    assert targets("video_id start_frame stop verb", "a", 1, 3, 0) == [-100, 0, 0, -100]
+    with pytest.raises(AnnotationError, match="in that order or under those names"):
+        targets("video_id verb start_frame end_frame", "a", 0, 1, 3)
 
 
 def test_clips_within_segments():

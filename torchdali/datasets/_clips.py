@@ -84,9 +84,7 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         if timeline:
             self._targets = TableTargets(timeline, self._spans, kind, self.clip_len)
         else:
-            objects = labelling.objects
-            objects = objects and [objects[owner] for owner in owners.tolist()]
-            self._targets = ObjectTargets(objects, self._spans)
+            self._targets = ObjectTargets(labelling.objects, owners, self._spans)
 
     def _find(self, root: Root) -> Listing:
         raise NotImplementedError

@@ -116,6 +116,7 @@ class _Frames:
         counts = [0 if at in self.errors else one.frames for at, one in enumerate(found)]
         self.frame_counts: Ints = np.array(counts, np.int64)
         self.durations: Floats = self.frame_counts / rate
+        self.steps: Floats = np.full(len(found), 1 / rate)
 
     def timestamps(self, number: int) -> Floats:
         return np.arange(self.frame_counts[number]) / self._rate

@@ -46,8 +46,9 @@ def labelling_of(labels: Any, listing: Listing, per_frame: bool) -> Labelling:
         return Labelling(match(labels.source, labels.names, *listing.absolute()), labels)
 
     names = paths
-    if isinstance(labels, Mapping):
-        names, objects = list(map(video_name, labels)), list(labels.values())
+    if _is_by_name(labels):
+        pairs = list(labels.items())
+        names, objects = [video_name(name) for name, _ in pairs], [label for _, label in pairs]
         owners = match(_SOURCE, names, *listing.absolute())
     elif callable(labels):
         objects = list(map(labels, paths))
@@ -56,6 +57,13 @@ def labelling_of(labels: Any, listing: Listing, per_frame: bool) -> Labelling:
     if per_frame:
         return Labelling(owners, _as_table(names, objects))
     return Labelling(owners, objects=objects)
+
+
+def _is_by_name(labels: Any) -> bool:
+    """A dict, or a pandas Series with names for its index."""
+    if hasattr(labels, "iloc") and not hasattr(labels, "columns"):
+        return any(isinstance(key, (str, os.PathLike)) for key in labels.index[:1])
+    return isinstance(labels, Mapping)
 
 
 def _in_order(labels: Any, count: int) -> list[Any]:

@@ -18,18 +18,20 @@ from torchdali.labels._timeline import VARIES, Bools, Timeline
 class ObjectTargets:
     """A Python object for each video, given out as it is. Without any, the video's index."""
 
-    def __init__(self, objects: list[Any] | None, spans: Spans) -> None:
-        self._objects, self._spans = objects, spans
+    def __init__(self, objects: list[Any] | None, owners: Ints, spans: Spans) -> None:
+        self._objects, self._owners, self._spans = objects, owners, spans
+
+    def _of(self, video: int) -> Any:
+        return video if self._objects is None else self._objects[self._owners[video]]
 
     def target(self, clip: Clip) -> Any:
-        return clip.video if self._objects is None else self._objects[clip.video]
+        return self._of(clip.video)
 
     def labelled(self, clip: Clip) -> Bools:
         return clip.valid & (self._objects is not None)
 
     def every(self, fixed_clips: bool) -> list[Any]:
-        videos = np.repeat(self._spans.video, self._spans.counts).tolist()
-        return videos if self._objects is None else [self._objects[video] for video in videos]
+        return list(map(self._of, np.repeat(self._spans.video, self._spans.counts).tolist()))
 
     @functools.cached_property
     def _plain(self) -> list[Any]:
@@ -37,7 +39,8 @@ class ObjectTargets:
         return [item.item() if getattr(item, "ndim", None) == 0 else item for item in objects]
 
     def classes(self) -> list[Any]:
-        labels = self._plain
+        """Those of all the labels given, so that a split or a bad video does not shift them."""
+        labels = [label for label in self._plain if not isinstance(label, int) or label != IGNORE]
         if all(isinstance(label, str) for label in labels):
             return sorted(set(labels))
         # Larger numbers are more likely ids of something else, and would fill the memory.
@@ -50,8 +53,8 @@ class ObjectTargets:
         if not classes:
             raise ValueError("class_counts() needs labels that are class names or class ids.")
         counts: Counter[Any] = Counter()
-        for label, clips in zip(self._plain, self._spans.counts.tolist(), strict=True):
-            counts[label] += clips
+        for owner, clips in zip(self._owners.tolist(), self._spans.counts.tolist(), strict=True):
+            counts[self._plain[owner]] += clips
         return np.array([counts[name] for name in classes], np.int64)
 
 

@@ -19,6 +19,7 @@ _COARSE = 0.999e-3  # the difference of two timestamps that were rounded to mill
 class Source(Protocol):
     frame_counts: Ints
     durations: Floats
+    steps: Floats  # seconds from frame to frame, or 0 where the rate varies
     errors: dict[int, DecodeError]
 
     def timestamps(self, number: int, /) -> Floats: ...
@@ -35,6 +36,7 @@ class Videos:
         self.paths = paths
         self.frame_counts = source.frame_counts[numbers]
         self.durations = source.durations[numbers]
+        self.steps = source.steps[numbers]
         self._margins = np.zeros(len(numbers))
 
     def error(self, video: int) -> DecodeError | None:
@@ -56,25 +58,31 @@ class Videos:
         stamps = self.timestamps(video)
         return stamps.searchsorted(times - self._margin(video, stamps))
 
+    def steady_frames_from(self, video: Ints, times: Floats) -> Ints:
+        """The same for many videos of constant rate at once, without their timestamps."""
+        frames = np.ceil((times - _FINE) / self.steps[video])
+        return np.clip(frames, 0, self.frame_counts[video]).astype(np.int64)
+
     def frames_on_screen(self, video: int, stamps: Floats, times: Floats) -> Ints:
         return stamps.searchsorted(times + self._margin(video, stamps), "right") - 1
 
     def grid_lengths(self, video: Ints, first: Ints, stop: Ints, fps: float) -> Ints:
         """How many points at `fps`, from frame `first` on, come before frame `stop` or the end."""
-        seconds = self.durations[video]
-        lengths = np.ceil((seconds - _FINE) * fps)
-        # Timestamps are fetched only where the margin or a border matters.
+        seconds, steps, counts = self.durations[video], self.steps[video], self.frame_counts[video]
+        # The end is rounded twice: in the last timestamp, and in that frame's duration.
+        ends = np.where(stop < counts, stop * steps, seconds - _FINE)
+        lengths = np.ceil((ends - _FINE - first * steps) * fps)
+        # Timestamps are fetched only where the rate varies, and the margin or a border matters.
         doubtful = lengths != np.ceil((seconds - 2 * _COARSE) * fps)
         doubtful &= _whole_milliseconds(seconds)
-        counts = self.frame_counts[video]
-        rows = np.flatnonzero((doubtful | (first > 0) | (stop < counts)) & (counts > 0))
+        doubtful |= (first > 0) | (stop < counts)
+        rows = np.flatnonzero(doubtful & (steps == 0) & (counts > 0))
         current = -1
         for row in rows.tolist():
             if video[row] != current:
                 current = video[row]
                 stamps = self.timestamps(current)
                 margin = self._margin(current, stamps)
-            # The end is rounded twice: in the last timestamp, and in that frame's duration.
             end = stamps[stop[row]] if stop[row] < len(stamps) else seconds[row] - margin
             lengths[row] = np.ceil((end - margin - stamps[first[row]]) * fps)
         return np.maximum(lengths, 1).astype(np.int64)
@@ -85,8 +93,8 @@ def _whole_milliseconds(seconds: Any) -> Any:
 
 
 def _are_rounded(stamps: Floats) -> bool:
-    """Whole milliseconds that are evenly spaced, as at 25 fps, are exact."""
+    """Whole milliseconds that lie on a grid, as at 25 fps even with gaps, are exact."""
     if len(stamps) < 3 or not _whole_milliseconds(stamps.item(1)):
         return False
-    gaps = stamps[1:] - stamps[:-1]
-    return bool(gaps.max() - gaps.min() > 1e-7 and _whole_milliseconds(stamps).all())
+    gaps = np.rint(np.diff(stamps) * 1000).astype(np.int64)
+    return bool(np.gcd.reduce(gaps) == 1 < gaps.max() and _whole_milliseconds(stamps).all())

@@ -63,12 +63,18 @@ def of_array(source: str, value: Any, reading: Reading) -> Track:
         array = array.reshape(len(array), -1)
         if reading.columns is not None:
             array = array[:, _chosen(source, None, array.shape[1], reading.columns)]
-        if array.shape[1] == 1 and array.dtype.kind != "f":
+        # A single column cannot have several names, so those name the ids in it.
+        ids = array.dtype.kind != "f" or (len(reading.classes) > 1 and _are_whole(array))
+        if array.shape[1] == 1 and ids:
             return Track(source, array[:, 0].astype(str if array.dtype.kind in "US" else np.int64))
         if array.dtype.kind not in "US":
             return Track(source, array.astype(np.float64))
     cause = f"the labels have shape {list(array.shape)} and type {array.dtype}"
     raise AnnotationError(source, cause, remedy=remedy)
+
+
+def _are_whole(numbers: npt.NDArray[Any]) -> bool:
+    return bool((np.abs(numbers) < np.float64(2**53)).all() and (numbers % 1 == 0).all())
 
 
 @_text.collector_paused()
@@ -97,7 +103,7 @@ def read_text(path: str, reading: Reading) -> Track:
     cells, lines = sheet.columns[chosen[0]], np.array(sheet.lines, np.int32)
     if len(chosen) > 1 or all(map(_text.is_number, set(cells) - {""})):
         rows = np.stack([_numbers(sheet, at) for at in chosen], axis=1)
-        whole = len(chosen) == 1 and (np.abs(rows) < 2**53).all() and (rows % 1 == 0).all()
+        whole = len(chosen) == 1 and _are_whole(rows)
         return Track(path, rows[:, 0].astype(np.int64) if whole else rows, header, lines)
     return Track(path, np.array(cells, object), header, lines)
 

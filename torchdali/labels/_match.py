@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import unicodedata
+from os.path import realpath
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ class _Finder:
         self._base = _normal(root).rstrip("/") + "/"
         self._exact = {video: number for number, video in enumerate(self._videos)}
         self._tails: dict[int, tuple[dict[str, int], list[int]]] = {}
+        self._root = root
+        self._siblings: dict[str, bool] = {}
         self.names_know_root = False
 
     def _ending_in(self, tail: str) -> list[int]:
@@ -85,6 +88,16 @@ class _Finder:
                 return _MOVED, spelled or found
         return _NONE, []
 
+    def names_a_sibling(self, name: str, path: str) -> bool:
+        """Whether a name that fits a moved video has, in the root's place, a folder beside it."""
+        depth = _normal(path)[len(self._base) :].count("/")
+        folder = _normal(name).split("/")[-2 - depth]
+        if folder not in self._siblings:
+            other = os.path.join(os.path.dirname(os.path.abspath(self._root)), folder)
+            exists = folder not in ("", "..") and os.path.isdir(other)
+            self._siblings[folder] = exists and realpath(other) != realpath(self._root)
+        return self._siblings[folder]
+
 
 def match(source: str, names: list[str], paths: list[str], root: str) -> Ints:
     """For each of the absolute `paths` under `root`, the position of its name, or -1."""
@@ -111,6 +124,14 @@ def match(source: str, names: list[str], paths: list[str], root: str) -> Ints:
         if fit == fits[number] and owners[number] >= 0:
             cause = f"both {names[owners[number]]!r} and {names[position]!r} fit {distinct[number]}"
             raise AnnotationError(source, cause, remedy="Give each video one name and one file.")
+    moved = [
+        (names[owner], path)
+        for owner, fit, path in zip(owners, fits, distinct, strict=True)
+        if fit == _MOVED and owner >= 0
+    ]
+    doubtful = [f"{name} for {path}" for name, path in moved if finder.names_a_sibling(name, path)]
+    what = f"videos take the labels that {source} gives to another folder beside theirs"
+    report(what, doubtful, len(distinct), "Check that these are the labels of this split.")
     if len(distinct) < len(paths):
         owner_of = dict(zip(distinct, owners, strict=True))
         owners = [owner_of[path] for path in paths]

@@ -171,7 +171,7 @@ def _align_columns(tracks: list[Track], classes: Sequence[Label] | None) -> Sequ
             raise AnnotationError(track.source, cause, remedy=remedy)
     if len(names) != width:
         cause = f"it has {width} columns of numbers, and `classes` has {len(names)} names"
-        remedy = "Give a name for each column. Class ids must be whole numbers, not floats."
+        remedy = "Give a name for each column. Class ids must be whole numbers."
         raise AnnotationError(model.source, cause, remedy=remedy)
     for track in tracks:
         own = [name.casefold() for name in track.header or []]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -37,8 +38,7 @@ def segments(
         )
     if hasattr(rows, "itertuples"):
         frame: Any = rows
-        named = set(_FIELDS) <= set(frame.columns)
-        rows = (frame[list(_FIELDS)] if named else frame).itertuples(index=False)
+        rows = frame.itertuples(index=False)
     checked = [_checked(number, row) for number, row in enumerate(rows)]
     if not checked:
         raise AnnotationError(_SOURCE, "there are no rows", remedy="Pass at least one segment.")
@@ -52,12 +52,31 @@ def _blame(number: int, cause: str, remedy: str) -> AnnotationError:
 
 
 def _checked(number: int, row: Any) -> Row:
+    cells: Any = row
     try:
-        if not isinstance(row, tuple) and isinstance(row, Mapping):
-            row = [row[field] for field in _FIELDS]
-        video, start, end, label = row
+        if hasattr(row, "_fields"):
+            cells = [row[at] for at in _positions(row._fields)]
+        elif not isinstance(row, tuple) and isinstance(row, Mapping):
+            cells = [row[field] for field in _FIELDS]
+        video, start, end, label = cells
         return video_name(video), float(start), math.inf if end is None else float(end), label
     except (TypeError, ValueError, KeyError):
         cause = f"{row!r} is not (video, start, end, label)"
-        remedy = "Give a name, two numbers and a class, and leave out any header."
+        remedy = (
+            "Give a name, two numbers and a class, in that order or under those names, and "
+            "leave out any header."
+        )
         raise _blame(number, cause, remedy) from None
+
+
+@functools.lru_cache(maxsize=8)
+def _positions(names: tuple[str, ...]) -> list[int]:
+    """Named columns are taken by name, or else in order if no name speaks against that."""
+    if set(_FIELDS) <= set(names):
+        return list(map(names.index, _FIELDS))
+    for at, name in enumerate(names):
+        words = set(name.lower().split("_"))
+        hints = [place for place, field in enumerate(_FIELDS) if field in words]
+        if hints and at not in hints:
+            raise ValueError(name)
+    return list(range(len(names)))

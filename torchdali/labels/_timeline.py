@@ -21,9 +21,13 @@ class Clock(Protocol):
     paths: list[str]
     frame_counts: Ints  # 0 for a video that cannot be read
     durations: Floats
+    steps: Floats  # 0 where the rate varies
 
     def frames_from(self, video: int, times: Floats) -> Ints:
         """For each time, the first frame at or after it."""
+
+    def steady_frames_from(self, video: Ints, times: Floats) -> Ints:
+        """The same for many videos of constant rate at once."""
 
 
 class Timeline:
@@ -57,9 +61,14 @@ class Timeline:
         counts = clock.frame_counts[self.video]
         self._first = np.minimum(self._start, counts).astype(np.int64)
         self._stop = np.clip(self._end, 0, counts).astype(np.int64)
+        timed = table.unit == "seconds"
+        if timed:
+            steady = clock.steps[self.video] > 0
+            for frames, times in ((self._first, self._start), (self._stop, self._end)):
+                frames[steady] = clock.steady_frames_from(self.video[steady], times[steady])
+        # Where the rate varies, times become frames on first use, since that takes timestamps.
+        self._needs_stamps = (clock.steps == 0) & timed
         self._reach = self._stop.copy()  # the furthest stop among a video's rows so far
-        # Times become frames when a video is first used, since that takes its timestamps.
-        self._timed = table.unit == "seconds"
         self._ready = clock.frame_counts == 0
         self._ready |= self.constant_labels() != VARIES
 
@@ -82,7 +91,7 @@ class Timeline:
     def _rows(self, video: int) -> slice:
         rows = slice(self._bounds[video], self._bounds[video + 1])
         if not self._ready[video]:
-            if self._timed:
+            if self._needs_stamps[video]:
                 edges = np.array((self._start[rows], self._end[rows]))
                 self._first[rows], self._stop[rows] = self._clock.frames_from(video, edges)
             self._reach[rows] = np.maximum.accumulate(self._stop[rows])
@@ -91,9 +100,8 @@ class Timeline:
 
     def frame_ranges(self) -> tuple[Ints, Ints]:
         """Every row's first frame, and the one after its last."""
-        if self._timed:
-            for video in np.flatnonzero(~self._ready).tolist():
-                self._rows(video)
+        for video in np.flatnonzero(self._needs_stamps & ~self._ready).tolist():
+            self._rows(video)
         return self._first, self._stop
 
     def _holders(self, video: int, frames: Ints) -> tuple[Bools, Ints]:

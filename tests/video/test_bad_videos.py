@@ -25,9 +25,12 @@ def cut(made, name):
     return Path(made(name)).read_bytes()[:-3000]
 
 
-def resized(made, folder):
-    parts = [videos.write(folder / f"{side}.h264", size=(side, side)) for side in (64, 96)]
-    return b"".join(Path(part).read_bytes() for part in parts)
+def joined(path, first, second, suffix=".h264"):
+    parts = [
+        videos.write(path.with_name(f"{number}{suffix}"), **options)
+        for number, options in enumerate((first, second))
+    ]
+    path.write_bytes(b"".join(Path(part).read_bytes() for part in parts))
 
 
 FAULTS = {
@@ -41,7 +44,10 @@ FAULTS = {
         "cut short|ends early",
     ),
     "cut avi": (lambda path, made: path.write_bytes(cut(made, "mpeg4.avi")), "cut short"),
-    "two sizes": (lambda path, made: path.write_bytes(resized(made, path.parent)), "size changes"),
+    "cut mkv": (lambda path, made: path.write_bytes(cut(made, "b-frames.mkv")), "ends early"),
+    "two sizes": (lambda path, _: joined(path, {}, {"size": (64, 64)}), "size changes"),
+    "two depths": (lambda path, _: joined(path, {}, {"pixels": "yuv420p10le"}), "to yuv420p10le"),
+    "two clocks": (lambda path, _: joined(path, *[{"codec": "mpeg2video"}] * 2, ".mpg"), "jump"),
 }
 
 

@@ -1,5 +1,6 @@
 """Any clip, in any order, has the frames of a sequential PyAV decode."""
 
+import av
 import hypothesis
 import numpy as np
 import pytest
@@ -160,3 +161,21 @@ def test_sizes_that_differ_by_two_rows_take_turns(made, kernel_device):
     for name in names * 3:
         clip = td.EncodedClip(made(name), [39, 2])
         assert torch.equal(collate([clip])[0].cpu(), td.defer(None)(clip))
+
+
+def test_frames_that_share_a_position_and_a_size(tmp_path):
+    path = videos.write(tmp_path / "raw.asf", "rawvideo", size=(16, 8))
+    for number in (3, 26, 38):
+        assert videos.numbers_shown(td.defer(None)(td.EncodedClip(path, [number]))) == [number]
+
+
+@pytest.mark.parametrize("name", ["b-frames.mp4", "hevc-checksums.mp4", "hevc-open-gop.mp4"])
+def test_a_recording_that_begins_between_keyframes(tmp_path, made, device, name):
+    with av.open(made(name)) as whole, av.open(str(path := tmp_path / "cut.mkv"), "w") as part:
+        stream = part.add_stream_from_template(whole.streams.video[0])
+        for packet in list(whole.demux(video=0))[5:40]:
+            packet.stream = stream
+            part.mux(packet)
+    assert len(videos.sequential(path)) == 28
+    (clip,) = td.GpuCollate(device=device)([td.EncodedClip(path, [0, 27])])
+    assert videos.numbers_shown(clip.cpu()) == [12, 39]

@@ -223,6 +223,25 @@ def test_an_abandoned_epoch_leaves_no_thread(paths, kernel_device):
     assert set(threading.enumerate()) <= before
 
 
+def test_an_epoch_may_be_collected_on_a_decoding_thread(made, kernel_device, monkeypatch):
+    dataset = VideoFolder([made("b-frames.mp4")], 2)
+    before, held, dropped, decode = set(threading.enumerate()), [], threading.Event(), pyav.decode
+
+    def dropping(run, target):
+        if run.frames[0] == 2 and dropped.wait(20):
+            held.clear()
+        decode(run, target)
+
+    monkeypatch.setattr(pyav, "decode", dropping)
+    held.append(iter(td.DataLoader(dataset, device=kernel_device, decoder="cpu")))
+    next(held[0])
+    dropped.set()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(20)
+        assert not thread.is_alive()
+    assert not held
+
+
 def frame_folders(root, sizes):
     for name, size in enumerate(sizes):
         (root / str(name)).mkdir()

@@ -29,7 +29,8 @@ def run_clips(
     group: Group,
     outcome: Outcome,
 ) -> None:
-    for rows in within_budget(np.arange(len(group.items)), _sizes(group), work.CLIP_SCRATCH_BYTES):
+    def run_part(rows: list[int]) -> None:
+        """Its frames are freed when it returns."""
         items = [group.items[row] for row in rows]
         with outcome.timed("decode"):
             if not group.encoded:
@@ -40,7 +41,7 @@ def run_clips(
             else:
                 loaded = frames.from_files(gpu, items, run_files, outcome)
         good = {}
-        for row, clip in zip(rows.tolist(), loaded.clips, strict=True):
+        for row, clip in zip(rows, loaded.clips, strict=True):
             if isinstance(clip, DecodeError):
                 outcome.failures[int(group.slots[row])] = clip
             else:
@@ -49,6 +50,9 @@ def run_clips(
             with outcome.timed("augment"):
                 outcome.pieces += _augment(gpu, group, good)
             outcome.augmented["gpu"] += len(good)
+
+    for part in within_budget(np.arange(len(group.items)), _sizes(group), work.CLIP_SCRATCH_BYTES):
+        run_part(part.tolist())
 
 
 def _sizes(group: Group) -> Ints:

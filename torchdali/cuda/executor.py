@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import queue
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
 from torchdali.core.outcome import Outcome
-from torchdali.core.threads import shut_down
 from torchdali.cuda import decoders, nvdec
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.lane import Lane, Tools
@@ -35,7 +35,7 @@ class Executor:
         self._pillow = ThreadPoolExecutor(self._cpu_threads, "torchdali-pillow")
         self._for_images = ThreadPoolExecutor(_IMAGE_LANES, "torchdali-lane", gpu.adopt_thread)
         self._for_videos = ThreadPoolExecutor(VIDEO_LANES, "torchdali-lane", gpu.adopt_thread)
-        if memory_format != torch.channels_last:  # the kernel writes no other format
+        if memory_format == torch.channels_last_3d:  # the collation applies that one
             memory_format = torch.contiguous_format
         self._tools = Tools(gpu, None, self._pillow, memory_format)
         self._has_jpeg_decoder = False
@@ -66,10 +66,14 @@ class Executor:
                 self._has_jpeg_decoder = True
 
     def close(self, wait: bool = True) -> None:
+        if threading.current_thread().name.startswith("torchdali-"):
+            # The garbage collector can run this on a thread that the others are waiting for.
+            threading.Thread(target=self.close, args=(wait,)).start()
+            return
         if self._tools.runs is not None:
             self._tools.runs.close(wait)
         for threads in (self._for_images, self._for_videos, self._pillow):
-            shut_down(threads, wait)
+            threads.shutdown(wait, cancel_futures=True)
         while not self._lanes.empty():
             self._lanes.get().close()
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent import futures
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +13,7 @@ from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
 from torchdali.core.outcome import Outcome
 from torchdali.cuda.gpu import Gpu, offsets_of
-from torchdali.cuda.run_pool import Decoded, RunPool
+from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group, interleaved
 from torchdali.media.clip import BLACK, EncodedClip, check_sizes
 from torchdali.media.video import Run, Video, plan
@@ -127,18 +125,14 @@ def _decode(
     taken = np.array([bool(pool.nvdec and pool.nvdec.takes(run)) for run in runs], bool)
     sizes = np.array([len(run.frames) * run.video.format.nbytes for run in runs], np.int64)
     offsets, size = offsets_of(sizes * taken)
-    loaded.buffers.append(gpu.scratch(size))
-    addresses = (loaded.buffers[-1].data_ptr() + offsets) * taken
+    loaded.buffers.append(scratch := gpu.scratch(size))
+    targets = [scratch[at:] if ours else None for at, ours in zip(offsets, taken, strict=True)]
     # The block may be a recycled one that queued kernels still use, and NVDEC has its own streams.
     gpu.mark().synchronize()
-    pending = pool.submit(runs, addresses.tolist())
-    for one in pending:  # even after a failure, the rest may still write to the buffer
-        with contextlib.suppress(futures.CancelledError):
-            one.exception()
-    results: list[Decoded] = [one.result() for one in pending]
 
     parts = []
-    for run, address, result in zip(runs, addresses.tolist(), results, strict=True):
+    for run, offset, future in zip(runs, offsets, pool.submit(runs, targets), strict=True):
+        result, address = future.result(), scratch.data_ptr() + offset
         outcome.packets += run.packet_count
         if result.frames is not None:
             buffer, (address,) = gpu.upload([result.frames])

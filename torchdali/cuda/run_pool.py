@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from torchdali.core.errors import DecodeError
-from torchdali.core.threads import shut_down
 from torchdali.cuda.nvdec import Nvdec
 from torchdali.media import pyav
 from torchdali.media.video import Run
@@ -20,7 +19,7 @@ from torchdali.media.yuv import Pixels
 
 
 class Decoded(NamedTuple):
-    """With neither `frames` nor `error`, NVDEC has written the frames to their address."""
+    """With neither `frames` nor `error`, NVDEC has written the frames to their target."""
 
     frames: Pixels | None = None
     error: DecodeError | None = None
@@ -34,20 +33,20 @@ class RunPool:
         self._sessions = nvdec.sessions if nvdec else 1
         self._engines = ThreadPoolExecutor(self._sessions, "torchdali-nvdec")
         self._cpu = ThreadPoolExecutor(threads, "torchdali-pyav")
-        self._waiting: deque[tuple[Run, int, Future[Decoded]]] = deque()
-        self._lock = threading.RLock()  # the garbage collector may close the pool at any point
+        self._waiting: deque[tuple[Run, torch.Tensor, Future[Decoded]]] = deque()
+        self._lock = threading.Lock()
         self._idle_helpers = helpers
 
-    def submit(self, runs: list[Run], addresses: list[int]) -> list[Future[Decoded]]:
-        """A run with the address 0 is one for PyAV."""
+    def submit(self, runs: list[Run], targets: list[Any]) -> list[Future[Decoded]]:
+        """A target is the device memory for NVDEC's frames, or None for a run that is PyAV's."""
         futures: dict[int, Future[Decoded]] = {}
         # The longest go first, so that the batch does not end with one engine busy.
         for at in sorted(range(len(runs)), key=lambda at: -runs[at].packet_count):
-            if addresses[at]:
+            if targets[at] is not None:
                 futures[at] = Future()
                 with self._lock:
                     self._engines.submit(self._serve_engine)
-                    self._waiting.append((runs[at], addresses[at], futures[at]))
+                    self._waiting.append((runs[at], targets[at], futures[at]))
             else:
                 futures[at] = self._cpu.submit(_on_cpu, runs[at])
         with self._lock:
@@ -61,13 +60,13 @@ class RunPool:
         with self._lock:
             if not self._waiting:
                 return
-            run, address, future = self._waiting.popleft()
-        _fulfil(future, self._on_engine, run, address)
+            run, target, future = self._waiting.popleft()
+        _fulfil(future, self._on_engine, run, target)
 
-    def _on_engine(self, run: Run, address: int) -> Decoded:
+    def _on_engine(self, run: Run, target: torch.Tensor) -> Decoded:
         assert self.nvdec
         try:
-            self.nvdec.decode(run, address)
+            self.nvdec.decode(run, target.data_ptr())
         except DecodeError as error:
             return Decoded(error=error._detached())
         except torch.OutOfMemoryError:
@@ -88,12 +87,12 @@ class RunPool:
 
     def close(self, wait: bool) -> None:
         """Runs that have not started are dropped. Whoever waits for them is told."""
-        shut_down(self._engines, False)
+        self._engines.shutdown(wait=False, cancel_futures=True)
         with self._lock:
             while self._waiting:
                 self._waiting.pop()[2].cancel()
-        shut_down(self._cpu, wait)
-        shut_down(self._engines, wait)
+        self._cpu.shutdown(wait, cancel_futures=True)
+        self._engines.shutdown(wait)
 
 
 def _fulfil(future: Future[Decoded], decode: Callable[..., Decoded], *arguments: Any) -> None:

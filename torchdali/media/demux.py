@@ -17,6 +17,8 @@ from torchdali.core.errors import DecodeError
 from torchdali.media.video import Stamp, Stretch, Video, stamp_of
 
 _CHANGED = "the file has changed since it was indexed"
+_SEEK_EARLY_SECONDS = 3
+_MATROSKA_SEGMENT = bytes.fromhex("18538067")
 # A playlist under a video's name must not reach the network.
 _OPEN_OPTIONS: dict[str, Any] = {"container_options": {"protocol_whitelist": "file"}}
 if int(av.__version__.split(".")[0]) < 19:  # these fail on tags that are not UTF-8
@@ -69,6 +71,20 @@ def opened(path: str) -> Iterator[Any]:
         yield stream
 
 
+def stated_size(stream: Any, head: bytes) -> int:
+    """The least that the file holds by its own account. `head` is its first bytes."""
+    if (
+        "matroska" in stream.container.format.name
+        and (at := head.find(_MATROSKA_SEGMENT, 0, -1) + 4) > 3
+    ):
+        length = 9 - head[at].bit_length()
+        unknown = (1 << 7 * length) - 1
+        size = int.from_bytes(head[at : at + length], "big") & unknown
+        return 0 if size == unknown else at + length + size
+    listed = stream.index_entries
+    return listed[-1].pos + listed[-1].size if len(listed) else 0
+
+
 def packets_of(stream: Any) -> Iterator[Any]:
     return (packet for packet in stream.container.demux(stream) if packet.size)
 
@@ -105,18 +121,30 @@ def demuxed(video: Video, stretch: Stretch) -> Iterator[Any]:
 
 
 def _from_entry(video: Video, entry: int) -> Any:
-    position = video.entry_positions[entry]
-    if entry and position >= 0:
+    if entry:
         with opened(video.path) as stream:
-            with contextlib.suppress(av.FFmpegError):
-                stream.container.seek(int(video.entry_times[entry]), stream=stream)
-            packets = packets_of(stream)
-            found = next((one for one in packets if position_of(one) >= position), None)
-            size = video.sizes[video.entry_packets[entry]]
-            if found is not None and (position_of(found), found.size) == (position, size):
-                yield found
-                yield from packets
-                return
+            # MPEG program streams and ASF land late.
+            for early in (0, round(_SEEK_EARLY_SECONDS / stream.time_base)):
+                with contextlib.suppress(av.FFmpegError):
+                    stream.container.seek(int(video.entry_dts[entry]) - early, stream=stream)
+                packets = packets_of(stream)
+                if (found := _find_entry(video, entry, packets)) is not None:
+                    yield found
+                    yield from packets
+                    return
     # A seek may land anywhere. Counting from the start is slow, but always right.
     with opened(video.path) as stream:
         yield from itertools.islice(packets_of(stream), video.entry_packets[entry], None)
+
+
+def _find_entry(video: Video, entry: int, packets: Iterator[Any]) -> Any:
+    """Packets may share a position or have none, and a seek may upset one of their two times."""
+    position, size = video.entry_positions[entry], video.sizes[video.entry_packets[entry]]
+    dts, pts = video.entry_dts[entry], video.entry_pts[entry]
+    for packet in packets:
+        same_time = packet.dts == dts or packet.pts == pts
+        if same_time and (position_of(packet), packet.size) == (position, size):
+            return packet
+        if packet.dts is not None and packet.dts > max(dts, pts):
+            break
+    return None

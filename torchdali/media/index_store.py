@@ -38,7 +38,7 @@ _SCHEMA = f"""
 """
 _PLAIN = ("stamp", "codec", "format", "length_bytes", "time_base", "end")
 _ARRAYS = ["ticks", "frame_packets", "sizes", "flags", "offsets"]
-_ARRAYS += ["entry_packets", "entry_frames", "entry_times", "entry_positions"]
+_ARRAYS += ["entry_packets", "entry_frames", "entry_dts", "entry_pts", "entry_positions"]
 
 
 class Summary(NamedTuple):

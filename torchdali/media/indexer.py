@@ -13,6 +13,7 @@ import av
 import numpy as np
 
 from torchdali.core.draws import Ints
+from torchdali.core.errors import DecodeError
 from torchdali.media import demux, nal, pillow, pyav
 from torchdali.media.video import CLEAN_START, Stretch, Video
 from torchdali.media.yuv import FrameFormat, copy_frame, format_of
@@ -22,6 +23,7 @@ _MAX_TRIALS = 500  # each opens the file anew, which takes time in proportion to
 _CONTEXT_CHANGES = ("new_extradata", "palette", "param_change")
 # Their packets are read without the demuxer. Other decoders may depend on its flags, as PNG's does.
 _SELF_CONTAINED = ("h264", "hevc", "vp9")
+_MAX_REORDERING = 16  # frames, in H.264 and HEVC
 _USUAL_RATE = 25
 
 
@@ -35,14 +37,12 @@ class _Packets:
         self.units = None
         if self.codec in nal.CODECS:
             self.units = nal.Units(self.codec, decoder.extradata or b"")
-        self.changes_context = False
+        self.changes_context, self.starts_well = False, True
         self.first_frame: av.VideoFrame | None = None
         with open(path, "rb", buffering=0) as file:
             rows = list(self._rows(stream, file.fileno()))
-            size = os.fstat(file.fileno()).st_size
-        listed = stream.index_entries
-        if len(listed) and listed[-1].pos + listed[-1].size > size:
-            raise ValueError(f"the file ends early, after {len(rows)} packets")
+            if demux.stated_size(stream, file.read(256)) > os.fstat(file.fileno()).st_size:
+                raise ValueError(f"the file ends early, after {len(rows)} packets")
         if not rows:
             raise ValueError("it has no frames")
         times, seek_times, *columns = zip(*rows, strict=True)
@@ -63,6 +63,7 @@ class _Packets:
             self.units is not None
             and self.units.one_picture_each
             and self.timed
+            and self.starts_well
             and not self.changes_context
             and stream.container.format.name != "avi"
         )
@@ -93,9 +94,15 @@ class _Packets:
                 packet.is_discard,
             )
             if self.units and self.first_frame is None:
-                self.first_frame = next(iter(decoder.decode(packet)), None)
+                self._try_decoding(decoder, packet)
         if self.units and self.first_frame is None:
-            self.first_frame = next(iter(decoder.decode(None)), None)
+            self._try_decoding(decoder, None)
+
+    def _try_decoding(self, decoder: Any, packet: Any) -> None:
+        try:
+            self.first_frame = next(iter(decoder.decode(packet)), None)
+        except av.InvalidDataError:
+            self.starts_well = False
 
 
 def index(path: str) -> Video:
@@ -106,9 +113,14 @@ def index(path: str) -> Video:
                 raise ValueError(f"its frames have more than {pillow.pixel_limit():,.0f} pixels")
             packets = _Packets(stream, path)
         checksums: list[int] = []
-        form, frame_packets, entries = _from_packets(packets) or _by_decoding(path, checksums)
-        ticks = np.sort(packets.times[frame_packets])
-        last = frame_packets[packets.times[frame_packets].argmax()]
+        form, frame_packets, entries = _from_packets(packets) or _by_decoding(
+            path, packets.flags, checksums
+        )
+        order = np.argsort(packets.times[frame_packets], kind="stable")
+        if np.abs(order - np.arange(len(order))).max() > _MAX_REORDERING:
+            cause = "its timestamps jump back, as in files joined end to end"
+            raise DecodeError(path, cause, remedy='Remux it, or pass on_error="skip".')
+        ticks, last = packets.times[frame_packets[order]], frame_packets[order[-1]]
         on_screen = int(packets.durations[last]) if packets.timed else 0
         plain = packets.offsets.min() >= 0 and not packets.changes_context
         video = Video(
@@ -159,15 +171,15 @@ def _from_packets(packets: _Packets) -> _Frames | None:
     return form, frame_packets, list(zip(keys.tolist(), frames.tolist(), strict=True))
 
 
-def _by_decoding(path: str, checksums: list[int]) -> _Frames:
+def _by_decoding(path: str, flags: Ints, checksums: list[int]) -> _Frames:
     form = None
     numbers: list[int] = []
     with demux.opened(path) as stream:
-        for frame in pyav.tagged_frames(stream.codec_context, enumerate(demux.packets_of(stream))):
+        packets = enumerate(demux.packets_of(stream))
+        for frame in pyav.tagged_frames(stream.codec_context, packets, flags):
             if frame.is_corrupt or frame.pts is None:
                 raise ValueError(f"frame {len(numbers)} is damaged")
             form = form or format_of(frame)
-            pyav.check_size(frame, len(numbers), form)
             numbers.append(frame.pts)
             checksums.append(_checksum(frame, form))
     if form is None:
@@ -186,7 +198,8 @@ def _entry_fields(packets: _Packets, entries: list[tuple[int, int]]) -> dict[str
     return {
         "entry_packets": numbers,
         "entry_frames": frames,
-        "entry_times": packets.seek_times[numbers],
+        "entry_dts": packets.seek_times[numbers],
+        "entry_pts": packets.times[numbers],
         "entry_positions": packets.positions[numbers],
     }
 

@@ -9,9 +9,10 @@ from typing import Any
 import av
 import numpy as np
 
+from torchdali.core.draws import Ints
 from torchdali.media import demux
-from torchdali.media.video import Run, Stretch, Video
-from torchdali.media.yuv import FrameFormat, Pixels, copy_frame
+from torchdali.media.video import CLEAN_START, NEEDS_PAST, Run, Stretch, Video
+from torchdali.media.yuv import Pixels, copy_frame
 
 
 def decode(run: Run, target: Pixels) -> None:
@@ -23,7 +24,6 @@ def decode(run: Run, target: Pixels) -> None:
             for stretch in run.stretches:
                 for number, frame in frames_of(video, stretch, stream.codec_context):
                     if row < len(target) and number == run.frames[row]:
-                        check_size(frame, number, video.format)
                         copy_frame(frame, video.format, target[row])
                         row += 1
                 stream.codec_context.flush_buffers()
@@ -31,17 +31,22 @@ def decode(run: Run, target: Pixels) -> None:
             raise ValueError(f"frame {run.frames[row]} does not decode")
 
 
-def check_size(frame: av.VideoFrame, number: int, form: FrameFormat) -> None:
-    if (frame.width, frame.height) != (form.width, form.height):
-        sizes = f"from {form.width}x{form.height} to {frame.width}x{frame.height}"
-        raise ValueError(f"its size changes {sizes} by frame {number}")
-
-
-def tagged_frames(decoder: Any, packets: Iterable[tuple[int, Any]]) -> Iterator[av.VideoFrame]:
+def tagged_frames(
+    decoder: Any, packets: Iterable[tuple[int, Any]], flags: Ints
+) -> Iterator[av.VideoFrame]:
     """Decodes numbered packets to the end. Each frame's `pts` is the number of its packet."""
+    first_start = (flags & CLEAN_START).argmax()
     for number, packet in packets:
         packet.pts, packet.dts = number, None
-        yield from decoder.decode(packet)
+        try:
+            yield from decoder.decode(packet)
+        except av.InvalidDataError:
+            # A recording may begin between two keyframes, or within an open GOP.
+            if (
+                number == first_start
+                or not (flags[first_start + 1 : number + 1] & NEEDS_PAST).all()
+            ):
+                raise
     yield from decoder.decode(None)
 
 
@@ -54,7 +59,7 @@ def frames_of(video: Video, stretch: Stretch, decoder: Any) -> Iterator[tuple[in
         numbers.setdefault(packet, []).append(number)
     packets = zip(stretch.packets.tolist(), _packets(video, stretch), strict=True)
     latest = first
-    for frame in tagged_frames(decoder, packets):
+    for frame in tagged_frames(decoder, packets, video.flags):
         waiting = numbers.get(frame.pts)
         # A hidden frame counts too, for others are predicted from it. One that leads the
         # keyframe has nothing to be predicted from.

@@ -47,7 +47,8 @@ class Video:
     offsets: Ints  # empty where packets have to come through the demuxer
     entry_packets: Ints  # where decoding can start
     entry_frames: Ints  # the first frame that each such start gives correctly
-    entry_times: Ints  # what to ask the demuxer for, and the position at which it then arrives
+    entry_dts: Ints  # these three identify its packet after a seek
+    entry_pts: Ints
     entry_positions: Ints
 
     @property

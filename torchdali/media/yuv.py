@@ -69,11 +69,18 @@ class FrameFormat(NamedTuple):
 
 
 def format_of(frame: av.VideoFrame) -> FrameFormat:
-    planar = _PLANAR.fullmatch(frame.format.name)
-    jpeg, chroma, depth = planar.groups("8") if planar else ("", "444", "0")
+    jpeg, *samples = _samples(frame.format.name)
     full_range = bool(jpeg) or frame.color_range == _FULL_RANGE
-    planes = frame.width, frame.height, int(depth), *_SHIFTS[chroma]
-    return FrameFormat(*planes, int(frame.colorspace), full_range, _orientation(frame))
+    planes = frame.width, frame.height, *samples
+    return FrameFormat._make((*planes, int(frame.colorspace), full_range, _orientation(frame)))
+
+
+@functools.cache
+def _samples(pixel_format: str) -> tuple[int, ...]:
+    """Whether its name implies the full range; its depth and chroma shifts."""
+    planar = _PLANAR.fullmatch(pixel_format)
+    jpeg, chroma, depth = planar.groups("8") if planar else ("", "444", "0")
+    return bool(jpeg), int(depth), *_SHIFTS[chroma]
 
 
 def _orientation(frame: av.VideoFrame) -> int:
@@ -88,6 +95,12 @@ def _orientation(frame: av.VideoFrame) -> int:
 
 
 def copy_frame(frame: av.VideoFrame, form: FrameFormat, target: Pixels) -> None:
+    """Raises `ValueError` if the frame is not of that format."""
+    if (frame.width, frame.height) != (form.width, form.height):
+        sizes = f"from {form.width}x{form.height} to {frame.width}x{frame.height}"
+        raise ValueError(f"its size changes {sizes}")
+    if form.depth and _samples(frame.format.name)[1:] != (form.depth, form.shift_x, form.shift_y):
+        raise ValueError(f"its pixel format changes to {frame.format.name}")
     if not form.depth:
         frame = frame.reformat(format="rgb24", threads=1)
     sources: Any = frame.planes

@@ -110,7 +110,7 @@ def python_feeding(workload, threads):
 
     def decode(first):
         if not hasattr(local, "decoder"):
-            local.decoder = nvc.CreateDecoder(0, nvc.cudaVideoCodec.H264, usedevicememory=True)
+            local.decoder = nvc.CreateDecoder(codec=nvc.cudaVideoCodec.H264, usedevicememory=True)
         for data in packets(first):
             feed(data)
         return 1

@@ -214,7 +214,7 @@ def test_out_of_order_delivery_keeps_each_batchs_draws(folder, device):
         ({"decoder": "fast"}, "'auto', 'nvjpeg', 'nvdec', 'cpu'"),
         ({"on_error": "ignore"}, "'raise', 'skip', 'replace'"),
         ({"device": "meta"}, "not supported"),
-        ({"memory_format": torch.channels_last_3d}, "channels_last"),
+        ({"memory_format": torch.preserve_format}, "channels_last"),
         ({"max_bad_share": 5}, "between 0 and 1"),
         ({"shuffle": True, "sampler": [0]}, "mutually exclusive"),
     ],

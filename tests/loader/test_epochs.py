@@ -151,8 +151,8 @@ if sys.argv[2] == "interrupt":
 """
 
 
-@pytest.mark.parametrize("ending, code", [("exit", 0), ("interrupt", -signal.SIGINT)])
-def test_the_interpreter_ends_in_mid_epoch(folder, ending, code):
+@pytest.mark.parametrize("ending, codes", [("exit", {0}), ("interrupt", {1, -signal.SIGINT})])
+def test_the_interpreter_ends_in_mid_epoch(folder, ending, codes):
     with subprocess.Popen(
         [sys.executable, "-c", SCRIPT, folder, ending],
         cwd=Path(__file__).parents[2],
@@ -168,5 +168,7 @@ def test_the_interpreter_ends_in_mid_epoch(folder, ending, code):
             errors = process.communicate(timeout=60)[1]
         finally:
             process.kill()
-    assert process.returncode == code, errors
+    # Python ends with 1, not the signal, if any exit handler evaluates a string.
+    assert process.returncode in codes, errors
+    assert errors.rstrip().endswith("KeyboardInterrupt") == (ending == "interrupt"), errors
     assert "Exception ignored" not in errors

@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 import torchdali as td
 from tests import emulation, videos
 from tests.helpers import MEAN, STD, assert_same, assert_within_one_level, load_all, seeded
-from torchdali.cuda import nvdec, work
+from torchdali.cuda import nvdec, run_pool, work
 from torchdali.datasets import FrameFolder, VideoBatchSampler, VideoFolder
 from torchdali.media import indexer, pyav
 from torchdali.media.video import plan
@@ -173,21 +173,16 @@ def test_a_batch_over_the_budget_goes_in_parts(paths, kernel_device, monkeypatch
 
 def test_cores_help_when_the_engines_fall_behind(made, kernel_device, monkeypatch, tmp_path):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
-    copies = [shutil.copy(made("b-frames.mp4"), tmp_path / f"{n}.mp4") for n in range(40)]
+    copies = [shutil.copy(made("b-frames.mp4"), tmp_path / f"{n}.mp4") for n in range(90)]
     dataset, helped = VideoFolder(copies, 2, sampling="uniform"), threading.Event()
-    decode = pyav.decode
-
-    def on_cpu(*arguments):
-        if "pyav" in threading.current_thread().name:
-            helped.set()
-        elif not helped.wait(20):
-            raise AssertionError("no core has helped")
-        decode(*arguments)
-
-    monkeypatch.setattr(pyav, "decode", on_cpu)
+    on_cpu, on_engine = run_pool._on_cpu, run_pool.RunPool._on_engine
+    monkeypatch.setattr(run_pool, "_on_cpu", lambda run: helped.set() or on_cpu(run))
+    monkeypatch.setattr(
+        run_pool.RunPool, "_on_engine", lambda *given: helped.wait(20) and on_engine(*given)
+    )
     clips, loader = load_all(dataset, kernel_device, num_workers=4)
-    assert [videos.numbers_shown(clip) for clip in clips] == [[19, 20]] * 40
-    assert 0 < loader.stats()["decoded"]["cpu"] < 40
+    assert [videos.numbers_shown(clip) for clip in clips] == [[19, 20]] * 90
+    assert 0 < loader.stats()["decoded"]["cpu"] < 90
 
 
 def test_a_run_that_nvdec_fails_on_goes_to_pyav(made, tmp_path, host_gpu, monkeypatch):

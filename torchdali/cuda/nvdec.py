@@ -17,7 +17,7 @@ from torchdali.native.abi import CONSTANTS, STRUCTS
 
 # Their standards fix every bit of the output. Those of MPEG-2 and MPEG-4 do not.
 CODECS = ("h264", "hevc", "vp9")
-_SESSIONS_AN_ENGINE = 2  # one is fed while the other's frames are fetched
+_SESSIONS_AN_ENGINE = 1.5  # 1 leaves the engines idle between runs, and 2 only costs CPU time
 
 
 class Nvdec:

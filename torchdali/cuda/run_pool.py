@@ -17,6 +17,9 @@ from torchdali.media import pyav
 from torchdali.media.video import Run
 from torchdali.media.yuv import Pixels
 
+# Runs a session that helpers leave alone. With fewer, the engines idle while a core finishes.
+_RESERVE = 5
+
 
 class Decoded(NamedTuple):
     """With neither `frames` nor `error`, NVDEC has written the frames to their target."""
@@ -30,12 +33,13 @@ class RunPool:
     def __init__(self, nvdec: Nvdec | None, threads: int, helpers: int) -> None:
         """Of PyAV's `threads`, `helpers` also take runs that are waiting for NVDEC."""
         self.nvdec = nvdec
-        self._sessions = nvdec.sessions if nvdec else 1
-        self._engines = ThreadPoolExecutor(self._sessions, "torchdali-nvdec")
+        sessions = nvdec.sessions if nvdec else 1
+        self._engines = ThreadPoolExecutor(sessions, "torchdali-nvdec")
         self._cpu = ThreadPoolExecutor(threads, "torchdali-pyav")
         self._waiting: deque[tuple[Run, torch.Tensor, Future[Decoded]]] = deque()
         self._lock = threading.Lock()
         self._idle_helpers = helpers
+        self._reserve = _RESERVE * sessions
 
     def submit(self, runs: list[Run], targets: list[Any]) -> list[Future[Decoded]]:
         """A target is the device memory for NVDEC's frames, or None for a run that is PyAV's."""
@@ -50,7 +54,7 @@ class RunPool:
             else:
                 futures[at] = self._cpu.submit(_on_cpu, runs[at])
         with self._lock:
-            called = min(self._idle_helpers, max(len(self._waiting) - self._sessions, 0))
+            called = min(self._idle_helpers, max(len(self._waiting) - self._reserve, 0))
             self._idle_helpers -= called
         for _ in range(called):
             self._cpu.submit(self._help)
@@ -79,7 +83,7 @@ class RunPool:
         # A core is slower than an engine, so it takes the run that is needed last.
         while True:
             with self._lock:
-                if len(self._waiting) <= self._sessions:
+                if len(self._waiting) <= self._reserve:
                     self._idle_helpers += 1
                     return
                 run, _, future = self._waiting.pop()

@@ -28,13 +28,14 @@ class _Entry(NamedTuple):
     share: float = 1.0  # of what may be under way
 
 
-def _share_of(job: Job) -> float:
+def _share_of(job: Job, workers: int) -> float:
     clips = [clip for group in job.groups if group.of_videos for clip in group.items]
     if not clips:
         return 1.0
     size = sum(len(clip) * clip._video.format.nbytes for clip in clips)
     videos = len({clip._name for clip in clips})
-    return max(videos / _VIDEOS_AHEAD, size / _VIDEO_BYTES_AHEAD, 1 / VIDEO_LANES)
+    ahead = 2 * _VIDEOS_AHEAD if workers else _VIDEOS_AHEAD  # a core takes longer over one
+    return max(videos / ahead, size / _VIDEO_BYTES_AHEAD, 1 / VIDEO_LANES)
 
 
 class Prefetcher(Iterator[Job | Plain]):
@@ -107,7 +108,7 @@ class Prefetcher(Iterator[Job | Plain]):
             gpu = gpu_for(options.device)
             self._executor = Executor(gpu, options.decoder, options.memory_format, self._workers)
         # The lane's thread then drops the last hold on a worker's bytes, and pays for unmapping.
-        share, groups, fetched.groups = _share_of(fetched), fetched.groups, []
+        share, groups, fetched.groups = _share_of(fetched, self._workers), fetched.groups, []
         return _Entry(fetched, self._executor.submit(groups, fetched.outcome), share)
 
     def close(self) -> None:

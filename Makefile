@@ -8,7 +8,7 @@ SETUP := .venv/installed
 TEST_SETUP := .venv/installed-test
 endif
 
-.PHONY: demo test test-gpu lint csrc bench bench-video
+.PHONY: demo test test-gpu fuzz lint csrc bench bench-video
 
 demo: $(SETUP)
 	$(PYTHON) -m torchdali demo $(if $(DATA),"$$DATA")
@@ -18,6 +18,9 @@ test: $(TEST_SETUP)
 
 test-gpu: $(TEST_SETUP)
 	$(PYTHON) -m pytest -q --no-skips
+
+fuzz: $(TEST_SETUP)
+	$(PYTHON) -m pytest -q tests/csrc/test_fuzz.py --mutations 500000
 
 lint: $(TEST_SETUP)
 	$(PYTHON) -m ruff check .

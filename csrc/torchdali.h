@@ -23,8 +23,9 @@ enum {
   TD_422 = 2,
   TD_440 = 3,
   TD_420 = 4,
-  TD_OTHER = 5,    // anything else, unreadable files included: Pillow decides
-  TD_NO_ROOM = 6,  // not read, because the buffer is full
+  TD_SEQUENTIAL = 5,  // any other JPEG that our own decoder takes
+  TD_OTHER = 6,       // anything else, unreadable files included: Pillow decides
+  TD_NO_ROOM = 7,     // not read, because the buffer is full
 };
 
 enum { TD_MAX_FILE_BYTES = 67108864 };  // larger files are TD_OTHER, and are not read
@@ -205,3 +206,46 @@ TD_API int64_t td_augment_layout(TdItem* items, int64_t count);
 // `items` are in device memory.
 TD_API int td_augment(const TdPass* pass, const TdItem* items, int64_t count, int64_t blocks,
                       int64_t device, void* stream);
+
+// ------------------------------------------------------------------------- our JPEG decoder
+
+struct TdPicture {
+  int64_t data;  // and size: as td_read gave them, all within one of its buffers
+  int64_t size;
+  int64_t left;  // only the pixels of this half-open window are sure to be written
+  int64_t top;
+  int64_t right;
+  int64_t bottom;
+  int64_t planes;   // device memory for three planes, each with sides rounded up to 8
+  TdSource source;  // out
+};
+
+// One call's work. Its other fields are offsets and counts that only the library reads.
+struct TdDecode {
+  int64_t pictures;  // how many it covers, from the first on
+  int64_t table_size;
+  int64_t scratch_size;
+  int64_t data;
+  int64_t data_size;
+  int64_t scans;
+  int64_t tiles;
+  int64_t block_groups;
+  int64_t expands;
+  int64_t data_at;
+  int64_t lookups_at;
+  int64_t words_at;
+  int64_t links_at;
+  int64_t counts_at;
+  int64_t planes_at;
+  int64_t damaged_at;
+  int64_t dc_at;
+  int64_t coefficients_at;
+};
+
+// Covers at least one picture, and as many as fit into `budget` bytes of scratch. If table_size
+// comes out above `capacity`, the table is not written.
+TD_API int td_decode_plan(TdPicture* pictures, int64_t count, int64_t budget, uint8_t* table,
+                          int64_t capacity, TdDecode* plan);
+// Queues the work. `table` and `damaged`, which gets an int32_t a picture, are pinned memory.
+TD_API int td_decode(const TdDecode* plan, const uint8_t* table, uint8_t* scratch,
+                     int32_t* damaged, int64_t device, void* stream);

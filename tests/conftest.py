@@ -26,6 +26,7 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
     parser.addoption("--no-engines", action="store_true", help="hide the GPU's JPEG engines")
+    parser.addoption("--mutations", type=int, default=3000, help="files that the fuzzer tries")
 
 
 def pytest_configure(config):

@@ -18,8 +18,11 @@ from torchdali.media import pyav
 from torchdali.native.abi import CONSTANTS, CSRC, STRUCTS
 from torchdali.native.library import Library
 
-SOURCES = [CSRC / name for name in ("error.cpp", "io/read.cpp", "jpeg/header.cpp", "jpeg/scan.cpp")]
-SOURCES += [CSRC / "augment/layout.cpp", Path(__file__).parent / "csrc/host_augment.cpp"]
+_STAND_INS = Path(__file__).parent / "csrc"
+DECODER_SOURCES = [CSRC / f"jpeg/{name}.cpp" for name in ("frame", "header", "scan")]
+DECODER_SOURCES += [CSRC / "error.cpp", CSRC / "decode/plan.cpp", _STAND_INS / "host_decode.cpp"]
+SOURCES = [CSRC / "io/read.cpp", CSRC / "augment/layout.cpp", _STAND_INS / "host_augment.cpp"]
+SOURCES += DECODER_SOURCES
 
 
 def build_library(target):
@@ -60,7 +63,8 @@ class HostNvJpeg(NvJpeg):
 
     FAILS = b"nvJPEG fails on this file"
 
-    def __init__(self, copy=ctypes.memmove):
+    def __init__(self, gpu, copy=ctypes.memmove):
+        self._gpu = gpu
         self.copy = copy
         self.hardware = True
         self.description = "nvJPEG emulated"
@@ -114,14 +118,15 @@ def _copy_to_gpu(address, data, size):
 
 def ensure_exact_decoder(monkeypatch):
     """Only the engines give Pillow's exact pixels. On a GPU without them, a stand-in does."""
-    if not decoders.choose(gpu_for(torch.device("cuda", 0)), "nvjpeg").hardware:
-        decoder = HostNvJpeg(_copy_to_gpu)
+    gpu = gpu_for(torch.device("cuda", 0))
+    if not decoders.choose(gpu, "nvjpeg").hardware:
+        decoder = HostNvJpeg(gpu, _copy_to_gpu)
         monkeypatch.setattr(decoders, "_best", lambda _: decoder)
 
 
 def emulate(monkeypatch, gpu):
     """Makes device="cuda" run on `gpu`. device="cpu" still runs the CPU twins."""
-    decoder = HostNvJpeg()
+    decoder = HostNvJpeg(gpu)
     monkeypatch.setattr(
         options,
         "current_device",

@@ -91,24 +91,11 @@ TD_INLINE void filter_lines(const TdPass& pass, const TdItem& item, int position
   }
 }
 
-TD_INLINE const TdItem& item_of(const TdItem* items, int count, int block) {
-  int low = 0, high = count - 1;
-  while (low < high) {
-    const int middle = (low + high + 1) / 2;
-    if (items[middle].first_block <= block) {
-      low = middle;
-    } else {
-      high = middle - 1;
-    }
-  }
-  return items[low];
-}
-
 // Planar is the one of TD_FROM_YCBCR and TD_FROM_VIDEO that may occur. A kernel with both spills.
 template <class T, int Planar>
 TD_INLINE void run_thread(const TdPass& pass, const TdItem* items, int count, int block,
                           int thread) {
-  const TdItem& item = item_of(items, count, block);
+  const TdItem& item = holding(items, count, &TdItem::first_block, block);
   const bool vertical = item.vertical;
   const int tile = block - static_cast<int>(item.first_block), tiles = tiles_across(item);
   const int x = tile % tiles * tile_width(item) + thread % kLanes;

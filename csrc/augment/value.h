@@ -1,24 +1,14 @@
 // Pixel values: their rounding, and the program that runs on each.
-//
-// The headers of this folder also compile without CUDA, so that tests run them on the host.
 #pragma once
 
 #include <cmath>
 #include <cstring>
 
+#include "portable.h"
 #include "torchdali.h"
 
 #ifdef __CUDACC__
 #include <cuda_fp16.h>
-#define TD_INLINE __host__ __device__ __forceinline__
-#else
-#define TD_INLINE inline
-#endif
-
-#ifdef __CUDA_ARCH__
-#define TD_UNROLL _Pragma("unroll")
-#else
-#define TD_UNROLL
 #endif
 
 namespace td {
@@ -27,10 +17,6 @@ template <class T>
 struct Pixel {
   T c[3];
 };
-
-TD_INLINE int clamp(int value, int low, int high) {
-  return value < low ? low : value > high ? high : value;
-}
 
 TD_INLINE uint32_t bits_of(float value) {
   uint32_t bits;

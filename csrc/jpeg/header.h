@@ -7,7 +7,7 @@ namespace td {
 // Sets `file`'s layout, size, width, height and has_app1 from the encoded bytes.
 //
 // The hardware engines report success on streams that they decode wrongly, so this names a chroma
-// layout only for an ordinary, well-formed baseline file. Everything else stays TD_OTHER.
+// layout only for an ordinary, well-formed baseline file.
 void inspect_jpeg(const uint8_t* data, int64_t size, TdFile& file);
 
 }  // namespace td

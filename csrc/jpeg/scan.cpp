@@ -5,9 +5,9 @@
 namespace td {
 namespace {
 
-constexpr int kRestart0 = 0xD0, kEnd = 0xD9;
+constexpr int kRestart0 = 0xD0;
 
-// The first 0xFF from `at` on that is not followed by a stuffed zero, or -1.
+// The first 0xFF from `at` on that is not followed by a stuffed zero, or the size.
 int64_t next_marker(Bytes scan, int64_t at) {
   // The compiler vectorises this loop. memchr would stop at each of the hundreds of stuffed bytes.
   constexpr int kChunk = 256;
@@ -20,7 +20,7 @@ int64_t next_marker(Bytes scan, int64_t at) {
   for (; at + 1 < scan.size; ++at) {
     if (scan[at] == 0xFF && scan[at + 1] != 0) return at;
   }
-  return -1;
+  return scan.size;
 }
 
 // Reads the codes between two markers, and drops their values.
@@ -70,41 +70,41 @@ class Codes {
   int held_ = 0;
 };
 
-bool holds_exactly(Bytes interval, int64_t mcus, const ScanLayout& layout) {
-  Codes codes(interval);
-  for (; mcus > 0; --mcus) {
-    for (int block = 0; block < layout.blocks[0] + layout.blocks[1]; ++block) {
-      if (!codes.skip_block(layout.tables[block >= layout.blocks[0]])) return false;
-    }
-  }
-  return codes.only_padding_is_left();
-}
-
 }  // namespace
 
-int64_t checked_scan_length(Bytes scan, const ScanLayout& layout) {
-  const int64_t first_marker = next_marker(scan, 0);
-  int64_t restarts = 0, end = first_marker;
-  for (; end >= 0 && scan[end + 1] != kEnd; end = next_marker(scan, end + 2)) {
-    if (scan[end + 1] != kRestart0 + restarts++ % 8) return 0;
+bool Intervals::advance() {
+  if (passed_) {
+    for (; end_ + 1 < data_.size && data_[end_ + 1] == 0xFF; ++end_) has_fill_bytes_ = true;
+    if (end_ + 1 >= data_.size || data_[end_ + 1] != kRestart0 + (passed_ - 1) % 8) return false;
+    begin_ = end_ + 2;
   }
-  const int64_t interval = layout.restart_interval ? layout.restart_interval : layout.mcus;
-  if (end < 0 || restarts != (layout.mcus - 1) / interval) return 0;
+  ++passed_;
+  end_ = next_marker(data_, begin_);
+  return end_ > begin_;
+}
 
+bool has_room_for_its_blocks(const Scan& scan) {
   // Every block takes at least a DC code and an AC code.
-  int least_bits = 0;
-  for (int kind : {0, 1}) {
-    const auto& tables = layout.tables[kind];
-    least_bits += layout.blocks[kind] * (tables[0].shortest + tables[1].shortest);
+  int64_t least_bits = 0;
+  for (int c = 0; c < scan.components; ++c) {
+    const auto& tables = scan.tables[c];
+    least_bits += scan.across[c] * scan.down[c] * (tables[0].shortest + tables[1].shortest);
   }
-  if (8 * end < layout.mcus * least_bits) return 0;
+  return 8 * scan.data.size >= scan.mcus * least_bits;
+}
 
-  // Following the codes is most of the cost of a CPU decode. So it is done for the first restart
-  // interval alone, which is the whole of a scan without restarts, and only where that is short.
-  const bool affordable = first_marker <= std::max<int64_t>(4096, end / 64);
-  const Bytes first{scan.data, first_marker};
-  if (affordable && !holds_exactly(first, std::min(interval, layout.mcus), layout)) return 0;
-  return end + 2;
+bool starts_with_damage(const Scan& scan) {
+  const int64_t size = scan.intervals() > 1 ? next_marker(scan.data, 0) : scan.data.size;
+  if (size > std::max<int64_t>(4096, scan.data.size / 64)) return false;
+  Codes codes({scan.data.data, size});
+  for (int mcu = 0; mcu < scan.interval; ++mcu) {
+    for (int c = 0; c < scan.components; ++c) {
+      for (int block = 0; block < scan.across[c] * scan.down[c]; ++block) {
+        if (!codes.skip_block(scan.tables[c])) return true;
+      }
+    }
+  }
+  return !codes.only_padding_is_left();
 }
 
 }  // namespace td

@@ -26,7 +26,7 @@ def inspect(gpu, data):
 
 
 def layout(gpu, data):
-    return (*LAYOUTS, "OTHER")[inspect(gpu, data)["layout"]]
+    return (*LAYOUTS, "SEQUENTIAL", "OTHER")[inspect(gpu, data)["layout"]]
 
 
 def test_layouts(host_gpu):
@@ -43,14 +43,14 @@ def test_layouts(host_gpu):
         ("exif_Panasonic_DMC-FZ30.jpg", "440"),
         ("rs_grayscale_large.jpg", "GREY"),
         ("exif_fujifilm-mx1700.jpg", "422"),
-        ("pil_hopper_bad_exif.jpg", "OTHER"),  # its codes do not add up to its blocks
+        ("pil_hopper_bad_exif.jpg", "SEQUENTIAL"),  # its codes do not add up to its blocks
         ("rs_jpg-size-1x1.jpg", "420"),
         ("media3_pixel-motion-photo-shortened.jpg", "OTHER"),  # too few bits for its blocks
-        ("rs_mjpeg.jpg", "OTHER"),
-        ("rs_rgb.jpg", "OTHER"),
-        ("rs_grayscale_24x16_sampling2x2.jpg", "OTHER"),
-        ("jxl_flower_small.q85_420_non_interleaved.jpg", "OTHER"),
-        ("jpegn_test.411.jpg", "OTHER"),
+        ("rs_mjpeg.jpg", "SEQUENTIAL"),
+        ("rs_rgb.jpg", "SEQUENTIAL"),
+        ("rs_grayscale_24x16_sampling2x2.jpg", "SEQUENTIAL"),
+        ("jxl_flower_small.q85_420_non_interleaved.jpg", "SEQUENTIAL"),
+        ("jpegn_test.411.jpg", "SEQUENTIAL"),
         ("ljt_monkey12.jpg", "OTHER"),
     ],
 )
@@ -58,30 +58,30 @@ def test_real_files(host_gpu, data, name, expected):
     assert layout(host_gpu, (data / "images" / name).read_bytes()) == expected
 
 
-def test_visible_damage_is_left_to_pillow(host_gpu):
+def test_visible_damage_is_kept_from_nvjpeg(host_gpu):
     assert layout(host_gpu, SOUND) == "420"
     assert {layout(host_gpu, SOUND[:size]) for size in range(len(SOUND))} == {"OTHER"}
     assert layout(host_gpu, SOUND.replace(b"\xff\xd1", b"\xff\xd2")) == "OTHER"
     assert layout(host_gpu, SOUND[: SOUND.index(b"\xff\xd3")] + b"\xff\xd9") == "OTHER"
     whole = encode(picture(0, 64, 48))
-    assert layout(host_gpu, whole[:-200] + b"\xff\xd9") == "OTHER"
-    assert layout(host_gpu, whole[:-200] + b"\xff\x00" * 9 + whole[-200:]) == "OTHER"
+    assert layout(host_gpu, whole[:-200] + b"\xff\xd9") == "SEQUENTIAL"
+    assert layout(host_gpu, whole[:-200] + b"\xff\x00" * 9 + whole[-200:]) == "SEQUENTIAL"
 
 
 @given(jpegs)
 def test_no_sound_file_is_taken_for_damaged(host_gpu, file):
-    assert layout(host_gpu, file) != "OTHER"
+    assert layout(host_gpu, file) in LAYOUTS
 
 
 @settings(max_examples=500)
 @given(st.lists(st.tuples(st.integers(0, 700), st.integers(0, 255)), min_size=1, max_size=3))
-def test_what_nvjpeg_gets_pillow_would_decode_at_that_size(host_gpu, changes):
+def test_what_the_gpu_gets_pillow_would_decode_at_that_size(host_gpu, changes):
     data = bytearray(SOUND)
     for at, value in changes:
         data[at] = value
     file = inspect(host_gpu, bytes(data))
     assert file["size"] <= len(data)
-    if file["layout"] < len(LAYOUTS):
+    if file["layout"] != CONSTANTS["OTHER"]:
         assert Image.open(io.BytesIO(data)).convert("RGB").size == (file["width"], file["height"])
 
 

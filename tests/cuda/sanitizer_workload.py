@@ -1,4 +1,4 @@
-"""Every variant of the kernel, for compute-sanitizer to watch."""
+"""Every variant of the kernels, for compute-sanitizer to watch."""
 
 import os
 import sys
@@ -11,13 +11,15 @@ from torchvision.transforms import v2
 
 from tests import videos
 from tests.helpers import Deferring, encode, load_all, picture, train_recipe
-from torchdali.cuda import decoders
+from tests.jpeg_writer import Kind, write
+from torchdali.cuda import decoders, jpeg, plane_buffers
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.nvjpeg import LAYOUTS
 from torchdali.datasets import VideoFolder
 
 # Scratch of the exact size, so that there is no slack for an overrun to land in.
 Gpu.scratch = lambda gpu, size: torch.empty(size, dtype=torch.uint8, device=gpu.device)
+jpeg.scratch_for = plane_buffers.scratch_for = lambda gpu, size: gpu.scratch(size)
 
 files = [path.read_bytes() for path in sorted(Path(sys.argv[1]).glob("*/*"))[:3]]
 files += [decoders.example(layout) for layout in LAYOUTS]
@@ -32,6 +34,10 @@ for steps in (
 ):
     for memory_format in (torch.contiguous_format, torch.channels_last):
         load_all(Deferring(files, v1.Compose(steps)), "cuda", memory_format=memory_format)
+files += [write(Kind(sampling=((4, 1), (2, 1), (1, 1)), scans=((2,), (0, 1)), interval=2))]
+files += [files[0][:at] + b"damage" + files[0][at + 50 :] for at in range(-9000, -1000, 900)]
+for transform in (train_recipe(), v1.PILToTensor()):
+    load_all(Deferring(files, transform), "cuda", decoder="cuda")
 with tempfile.TemporaryDirectory() as folder:
     os.environ["XDG_CACHE_HOME"] = folder
     names = "vp9-odd.webm", "hevc-10-bit.mp4", "odd.mp4", "rgb.mov"

@@ -115,11 +115,11 @@ def test_every_layout_passes_the_start_up_check(back_end):
 
 
 def test_a_layout_with_wrong_pixels_is_left_to_pillow(host_gpu):
-    decoder = HostNvJpeg()
+    decoder = HostNvJpeg(host_gpu)
     decoder.takes[: len(LAYOUTS)] = True  # it writes nothing for subsampled files
     with pytest.warns(UserWarning, match="wrong pixels for JPEG layouts 422, 440, 420"):
         decoders.checked(host_gpu, decoder)
-    assert decoder.takes.tolist() == [True, True, False, False, False, False, False]
+    assert decoder.takes.tolist() == [True, True] + [False] * 6
 
 
 def spliced(planes, sampling):
@@ -145,7 +145,7 @@ def test_upsampling_and_colour_are_libjpegs(host_gpu, width, height, layout):
     planes = [picture(seed, *size).getchannel(0) for seed, size in enumerate(sizes)]
     file, values = spliced(planes, across << 4 | down)
 
-    decoder, files = HostNvJpeg(), np.zeros(1, STRUCTS["TdFile"])
+    decoder, files = HostNvJpeg(host_gpu), np.zeros(1, STRUCTS["TdFile"])
     decoder.hardware = False
     files["layout"], files["width"], files["height"] = LAYOUTS.index(layout), width, height
     room = Planes(decoder, files)
@@ -223,15 +223,15 @@ def test_more_file_bytes_than_the_read_buffer_holds(kernel_device, tmp_path, mon
 def test_batches_of_any_size_share_two_sizes_of_scratch(kernel_device, monkeypatch):
     monkeypatch.setattr(plane_buffers, "_SMALL", 1 << 16)
     monkeypatch.setattr(work, "SCRATCH_BYTES", 1 << 19)
-    sizes, run_nvjpeg = set(), lane.Lane._run_nvjpeg
+    sizes, run_jpegs = set(), lane.Lane._run_jpegs
 
     def watched(one, *arguments):
-        result = run_nvjpeg(one, *arguments)
+        result = run_jpegs(one, *arguments)
         sizes.add(len(arguments[-1].memory))
         return result
 
     td.ops.decode_jpeg([encode(picture(0))], kernel_device)  # the start-up check is not watched
-    monkeypatch.setattr(lane.Lane, "_run_nvjpeg", watched)
+    monkeypatch.setattr(lane.Lane, "_run_jpegs", watched)
     for count in (1, 5, 20, 70, 200):
         td.ops.decode_jpeg([encode(picture(0, 33, 33), subsampling=0)] * count, kernel_device)
     assert sizes == {1 << 16, 1 << 19}

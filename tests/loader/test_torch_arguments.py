@@ -211,7 +211,7 @@ def test_out_of_order_delivery_keeps_each_batchs_draws(folder, device):
 @pytest.mark.parametrize(
     "options, message",
     [
-        ({"decoder": "fast"}, "'auto', 'nvjpeg', 'nvdec', 'cpu'"),
+        ({"decoder": "fast"}, "'auto', 'cuda', 'nvjpeg', 'nvdec', 'cpu'"),
         ({"on_error": "ignore"}, "'raise', 'skip', 'replace'"),
         ({"device": "meta"}, "not supported"),
         ({"memory_format": torch.preserve_format}, "channels_last"),

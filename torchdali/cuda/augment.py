@@ -11,7 +11,7 @@ from torchdali.core.draws import Ints
 from torchdali.core.outcome import Piece
 from torchdali.cuda import work
 from torchdali.cuda.gpu import Gpu, offsets_of
-from torchdali.cuda.passes import Pass, dtype_code, fuse
+from torchdali.cuda.passes import Pass, dtype_code, fuse, read_by
 from torchdali.cuda.work import Group, Images
 from torchdali.native.abi import CONSTANTS, STRUCTS
 from torchdali.transforms._op import SizeError
@@ -23,17 +23,37 @@ _FLIPS_X = np.array([0, 0, 1, 1, 0, 0, 1, 1, 0], bool)
 _FLIPS_Y = np.array([0, 0, 0, 1, 1, 0, 0, 1, 1], bool)
 
 
+class Plan:
+    """The draws and passes for some images. It needs their sizes, and no pixels."""
+
+    def __init__(
+        self, group: Group, rows: Ints, height: Ints, width: Ints, orientation: Ints
+    ) -> None:
+        self.rows, self._turned = rows, orientation > 4
+        self.traced = trace(group.recipe, group.keys[rows], height, width)
+        upright = [Flip(False, _FLIPS_X[orientation]), Flip(True, _FLIPS_Y[orientation])]
+        self.passes = fuse([*upright, *self.traced.steps], height, width, group.recipe.form.dtype)
+
+    def windows(self) -> Ints:
+        """What it reads of each image as that is stored: rows of left, top, right and bottom."""
+        upright = read_by(self.passes)
+        return np.where(self._turned, upright[[1, 0, 3, 2]], upright)
+
+
 def augment(
-    gpu: Gpu, group: Group, images: Images, memory_format: torch.memory_format
+    gpu: Gpu,
+    group: Group,
+    images: Images,
+    memory_format: torch.memory_format,
+    plan: Plan | None = None,
 ) -> list[Piece]:
-    try:
-        traced = trace(group.recipe, group.keys[images.rows], images.height, images.width)
-    except SizeError as error:
-        raise ValueError(f"{group.names[images.rows[error.row]]}: {error}.") from None
-    upright = [Flip(False, _FLIPS_X[images.orientation]), Flip(True, _FLIPS_Y[images.orientation])]
-    *inner, last = fuse(
-        [*upright, *traced.steps], images.height, images.width, group.recipe.form.dtype
-    )
+    """`plan` saves making one, if it is for these very rows."""
+    if plan is None or not np.array_equal(plan.rows, images.rows):
+        try:
+            plan = Plan(group, images.rows, images.height, images.width, images.orientation)
+        except SizeError as error:
+            raise ValueError(f"{group.names[images.rows[error.row]]}: {error}.") from None
+    *inner, last = plan.passes
 
     count = len(images.rows)
     if count > 1 and any(3 * _plane_bytes(one).sum() > work.SCRATCH_BYTES for one in inner):
@@ -49,7 +69,7 @@ def augment(
         gpu.launch(one.settings, one.items)
         _in_use = [buffer]
     last.items["source"] = sources
-    pieces = _aim_at_output(gpu, last, traced, group.slots[images.rows], memory_format)
+    pieces = _aim_at_output(gpu, last, plan.traced, group.slots[images.rows], memory_format)
     gpu.launch(last.settings, last.items)
     return pieces
 

@@ -14,14 +14,14 @@ from PIL import Image
 
 from torchdali.core.outcome import Outcome
 from torchdali.cuda.gpu import Gpu
-from torchdali.cuda.lane import Lane, Tools
+from torchdali.cuda.jpeg import CudaJpeg
+from torchdali.cuda.lane import JpegDecoder, Lane, Tools
 from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg
 from torchdali.cuda.work import Group
 from torchdali.transforms._op import DECODED
 from torchdali.transforms._trace import Recipe
 
-DECODERS = ("auto", "nvjpeg", "nvdec", "cpu")
-_MAX_ERROR = 3
+DECODERS = ("auto", "cuda", "nvjpeg", "nvdec", "cpu")
 _choosing = threading.Lock()
 
 
@@ -30,13 +30,13 @@ def check_name(decoder: str) -> None:
         raise ValueError(f"decoder={decoder!r} is not available. Use one of {DECODERS}.")
 
 
-def choose(gpu: Gpu, decoder: str) -> NvJpeg | None:
+def choose(gpu: Gpu, decoder: str) -> JpegDecoder | None:
     """None stands for Pillow alone."""
     if decoder == "cpu":
         return None
     with _choosing, gpu.activate():
-        found = _best(gpu)
-    if isinstance(found, NvJpeg):
+        found = _ours(gpu) if decoder == "cuda" else _best(gpu)
+    if not isinstance(found, str):
         return found
     if decoder == "nvjpeg":
         raise RuntimeError(f'decoder="nvjpeg" is not available: {found}')
@@ -45,8 +45,13 @@ def choose(gpu: Gpu, decoder: str) -> NvJpeg | None:
 
 
 @functools.cache
-def _best(gpu: Gpu) -> NvJpeg | str:
-    """The decoder, or why there is none."""
+def _ours(gpu: Gpu) -> JpegDecoder:
+    return checked(gpu, CudaJpeg(gpu))
+
+
+@functools.cache
+def _best(gpu: Gpu) -> JpegDecoder | str:
+    """The better of nvJPEG's back ends, or why there is none."""
     for hardware in (True, False):
         try:
             return checked(gpu, NvJpeg(gpu, hardware))
@@ -69,7 +74,7 @@ def example(layout: str) -> bytes:
     return file.getvalue().replace(b"\x00\x4b\x03\x01\x21", b"\x00\x4b\x03\x01\x12", 1)
 
 
-def checked(gpu: Gpu, decoder: NvJpeg) -> NvJpeg:
+def checked(gpu: Gpu, decoder: JpegDecoder) -> JpegDecoder:
     """Leaves to Pillow each layout for which the decoder's pixels are not Pillow's.
 
     nvJPEG reports success on output that is wrong, and its engines differ between GPUs.
@@ -85,9 +90,10 @@ def checked(gpu: Gpu, decoder: NvJpeg) -> NvJpeg:
 
     expected = np.array([Image.open(io.BytesIO(file)).convert("RGB") for file in files])
     errors = np.abs(pixels.permute(0, 2, 3, 1).numpy().astype(int) - expected).max((1, 2, 3))
-    decoder.takes[: len(LAYOUTS)] = errors <= _MAX_ERROR
-    wrong = [name for name, error in zip(LAYOUTS, errors, strict=True) if error > _MAX_ERROR]
+    decoder.takes[: len(LAYOUTS)] = right = errors <= decoder.most_error
+    wrong = [name for name, is_right in zip(LAYOUTS, right, strict=True) if not is_right]
     if wrong:
+        decoder.takes[len(LAYOUTS) :] = False  # nor is it trusted with the rarer kinds
         warnings.warn(
             f"{decoder.description} gives wrong pixels for JPEG layouts {', '.join(wrong)} on "
             "this GPU, so Pillow decodes those files, more slowly. A newer driver may mend it.",

@@ -62,7 +62,7 @@ class Executor:
                 engines = nvdec.choose(tools.gpu, self._decoder)
                 tools.runs = RunPool(engines, self._cpu_threads, self._helpers)
             elif group.encoded and not group.of_videos and not self._has_jpeg_decoder:
-                tools.nvjpeg = decoders.choose(tools.gpu, self._decoder)
+                tools.jpeg = decoders.choose(tools.gpu, self._decoder)
                 self._has_jpeg_decoder = True
 
     def close(self, wait: bool = True) -> None:

@@ -16,15 +16,19 @@ import torch
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
 from torchdali.core.outcome import Outcome
-from torchdali.cuda.augment import augment
+from torchdali.cuda.augment import Plan, augment
 from torchdali.cuda.clips import run_clips
 from torchdali.cuda.gpu import Gpu
-from torchdali.cuda.nvjpeg import NvJpeg, Planes, most_bytes
+from torchdali.cuda.jpeg import CudaJpeg
+from torchdali.cuda.nvjpeg import NvJpeg, most_bytes
 from torchdali.cuda.plane_buffers import PlaneBuffer, PlaneBuffers
 from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group, Images, interleaved, within_budget
 from torchdali.media import pillow
 from torchdali.native.abi import CONSTANTS, STRUCTS
+from torchdali.transforms._op import SizeError
+
+JpegDecoder = NvJpeg | CudaJpeg
 
 # From the page cache more threads only cost CPU time, but slow storage needs many reads in flight.
 READ_THREADS, _SLOW_READ_THREADS = 3, 16
@@ -36,7 +40,7 @@ _USUAL_FILE_BYTES = 256 << 10
 @dataclass
 class Tools:
     gpu: Gpu
-    nvjpeg: NvJpeg | None
+    jpeg: JpegDecoder | None
     pillow_threads: Executor
     memory_format: torch.memory_format
     runs: RunPool | None = None
@@ -67,7 +71,7 @@ class Lane:
         return outcome
 
     def close(self) -> None:
-        # torch does not know that nvJPEG reads the pinned buffer, and would hand it out again.
+        # torch does not know that the decoders read the pinned buffer, and would hand it out again.
         self._wait_for_file_bytes()
 
     def _wait_for_file_bytes(self) -> None:
@@ -126,17 +130,17 @@ class Lane:
         buffer: PlaneBuffer,
         outcome: Outcome,
     ) -> None:
-        nvjpeg, parts = self._tools.nvjpeg, []
+        jpeg, parts, plan = self._tools.jpeg, [], None
         with outcome.timed("decode"):
             taken = files["width"][rows] * files["height"][rows] <= pillow.pixel_limit()
-            taken &= nvjpeg.takes[files["layout"][rows]] if nvjpeg else False
+            taken &= jpeg.takes[files["layout"][rows]] if jpeg else False
             started = {row: self._start_pillow(group, row, outcome) for row in rows[~taken]}
-            if nvjpeg and taken.any():
-                images, decoded = self._run_nvjpeg(
-                    nvjpeg, group, files[rows[taken]], rows[taken], buffer
+            if jpeg and taken.any():
+                images, decoded, plan = self._run_jpegs(
+                    jpeg, group, files[rows[taken]], rows[taken], buffer
                 )
                 parts.append(images if decoded.all() else images[decoded])
-                outcome.decoded["nvjpeg"] += int(decoded.sum())
+                outcome.decoded[jpeg.name] += int(decoded.sum())
                 for row in images.rows[~decoded]:
                     started[row] = self._start_pillow(group, row, outcome)
 
@@ -151,15 +155,21 @@ class Lane:
                 _uploaded, images = self._upload(np.array(list(arrays)), list(arrays.values()))
                 parts.append(images)
                 outcome.decoded["cpu"] += len(arrays)
-        self._augment(group, parts, outcome)
+        self._augment(group, parts, outcome, plan)
 
     def _start_pillow(self, group: Group, row: int, outcome: Outcome) -> Future[Any]:
         arguments = group.items[row], group.names[row], group.exif_transpose, outcome.notes
         return self._tools.pillow_threads.submit(_decode_or_fail, *arguments)
 
-    def _run_nvjpeg(
-        self, nvjpeg: NvJpeg, group: Group, files: npt.NDArray[Any], rows: Ints, buffer: PlaneBuffer
-    ) -> tuple[Images, npt.NDArray[np.bool_]]:
+    def _run_jpegs(
+        self,
+        jpeg: JpegDecoder,
+        group: Group,
+        files: npt.NDArray[Any],
+        rows: Ints,
+        buffer: PlaneBuffer,
+    ) -> tuple[Images, npt.NDArray[np.bool_], Plan | None]:
+        """The images, which of them are sound, and their plan if the decoder has needed it."""
         orientation, readable = np.ones_like(rows), np.ones_like(rows, bool)
         for at in np.flatnonzero(files["has_app1"] & group.exif_transpose):
             try:
@@ -167,14 +177,21 @@ class Lane:
             except DecodeError:
                 readable[at] = False
 
-        planes = Planes(nvjpeg, files)
-        jpegs, sources = planes.place(buffer.address(self._gpu, planes.size))
-        nvjpeg.submit(jpegs)
-
         turned = orientation > 4
         height = np.where(turned, files["width"], files["height"])
         width = np.where(turned, files["height"], files["width"])
-        return Images(rows, sources, height, width, orientation), readable & (jpegs["decoded"] != 0)
+        plan = None
+
+        def windows() -> Ints:
+            nonlocal plan
+            try:
+                plan = Plan(group, rows, height, width, orientation)
+            except SizeError:  # it is raised again later, unless that file turns out to be bad
+                return np.stack([0 * rows, 0 * rows, files["width"], files["height"]])
+            return plan.windows()
+
+        sources, decoded = jpeg.decode(files, buffer, windows)
+        return Images(rows, sources, height, width, orientation), readable & decoded, plan
 
     def _upload(self, rows: Ints, arrays: list[Any]) -> tuple[torch.Tensor, Images]:
         """The images, and the buffer that must outlive their launch."""
@@ -184,12 +201,14 @@ class Lane:
         sources = interleaved(addresses, width * channels * value_bytes, channels, value_bytes)
         return buffer, Images(rows, sources, height, width, np.ones_like(rows))
 
-    def _augment(self, group: Group, parts: list[Images], outcome: Outcome) -> None:
+    def _augment(
+        self, group: Group, parts: list[Images], outcome: Outcome, plan: Plan | None = None
+    ) -> None:
         count = sum(len(part.rows) for part in parts)
         if count:
             with outcome.timed("augment"):
-                images = Images.join(parts)
-                outcome.pieces += augment(self._gpu, group, images, self._tools.memory_format)
+                images, memory_format = Images.join(parts), self._tools.memory_format
+                outcome.pieces += augment(self._gpu, group, images, memory_format, plan)
             outcome.augmented["gpu"] += count
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 
 from torchdali.core.draws import Ints
 from torchdali.cuda.gpu import Gpu, aligned, offsets_of
+from torchdali.cuda.plane_buffers import PlaneBuffer
 from torchdali.cuda.work import interleaved
 from torchdali.native import library
 from torchdali.native.abi import CONSTANTS, STRUCTS
@@ -38,6 +40,9 @@ def _release(block: int) -> None:
 class NvJpeg:
     """A decoder for one GPU. It lives as long as the process, and threads may share it."""
 
+    name = "nvjpeg"
+    most_error = 3
+
     def __init__(self, gpu: Gpu, hardware: bool) -> None:
         self._gpu = gpu
         self._handle = ctypes.c_void_p()
@@ -62,6 +67,15 @@ class NvJpeg:
         engines' RGB is exact and costs one launch against three copies.
         """
         return (layout != _GREY) & ((layout != _444) | (not self.hardware))
+
+    def decode(
+        self, files: npt.NDArray[Any], buffer: PlaneBuffer, windows: Callable[[], Ints]
+    ) -> tuple[npt.NDArray[Any], npt.NDArray[np.bool_]]:
+        """Each file's TdSource, and whether it was decoded. nvJPEG gains nothing from a window."""
+        planes = Planes(self, files)
+        jpegs, sources = planes.place(buffer.address(self._gpu, planes.size))
+        self.submit(jpegs)
+        return sources, jpegs["decoded"] != 0
 
     def submit(self, jpegs: npt.NDArray[Any]) -> None:
         gpu = self._gpu

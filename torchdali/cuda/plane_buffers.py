@@ -1,4 +1,4 @@
-"""The device memory that nvJPEG decodes into, which the lanes take in turns."""
+"""The device memory that JPEGs are decoded into, which the lanes take in turns."""
 
 from __future__ import annotations
 
@@ -16,6 +16,11 @@ _BUFFERS = 2  # the engines fill one while the kernel reads the other
 _SMALL = 32 << 20
 
 
+def scratch_for(gpu: Gpu, size: int) -> torch.Tensor:
+    """Two sizes only. torch's cache keeps every size that has ever been asked for."""
+    return gpu.scratch(max(size, _SMALL if size <= _SMALL else work.SCRATCH_BYTES))
+
+
 class PlaneBuffer:
     def __init__(self) -> None:
         self.memory = torch.empty(0, device="cpu")
@@ -25,8 +30,7 @@ class PlaneBuffer:
         """Of `size` bytes that nothing queued uses, since the engines wait for no stream."""
         if len(self.memory) < size:
             self.memory = torch.empty(0, device="cpu")
-            # Two sizes only. torch's cache keeps every size that has ever been asked for.
-            self.memory = gpu.scratch(max(size, _SMALL if size <= _SMALL else work.SCRATCH_BYTES))
+            self.memory = scratch_for(gpu, size)
             self.last_use = gpu.mark()  # the block may be a recycled one
         self.last_use.synchronize()
         return self.memory.data_ptr()

@@ -29,8 +29,8 @@ class DataLoader(data.DataLoader[T_co]):
 
     Args:
         device: Where the images go. None is the current CUDA device, else the CPU.
-        decoder: "auto", "nvjpeg" (images), "nvdec" (clips) or "cpu". A named one that is not
-            available is an error.
+        decoder: "auto", "cuda" or "nvjpeg" (images), "nvdec" (clips) or "cpu". A named one that
+            is not available is an error.
         on_error: For a bad file, "raise" a `DecodeError`, "skip" the sample, or "replace" it
             with another of its batch.
         max_bad_share: The share of an epoch that "skip" and "replace" put up with.

@@ -63,10 +63,8 @@ def explain(
 def _decoder(options: Options) -> str:
     if not options.on_gpu:
         return "Pillow"
-    nvjpeg = decoders.choose(gpu_for(options.device), options.decoder)
-    return (
-        f"{nvjpeg.description}; Pillow for what it cannot take" if nvjpeg else "Pillow on threads"
-    )
+    jpeg = decoders.choose(gpu_for(options.device), options.decoder)
+    return f"{jpeg.description}; Pillow for what it cannot take" if jpeg else "Pillow on threads"
 
 
 def _video_decoder(options: Options) -> str:

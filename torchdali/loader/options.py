@@ -17,7 +17,7 @@ from torchdali.loader.cpu_share import Route
 
 Device = torch.device | str | int | None
 _POLICIES = ("raise", "skip", "replace")
-_ON_GPU = ("nvjpeg", "nvdec")
+_ON_GPU = ("cuda", "nvjpeg", "nvdec")
 _FORMATS = (None, torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
 
 

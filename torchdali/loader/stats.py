@@ -49,6 +49,8 @@ class Stats:
             "bad_samples": [dict(entry) for entry in self._bad.values()],
             "seconds": {stage: self.seconds[stage] for stage in stages},
         }
+        if self._decoded["cuda"]:
+            counts["decoded"]["cuda"] = self._decoded["cuda"]
         if self._packets:
             counts["decoded"]["nvdec"], counts["packets"] = self._decoded["nvdec"], self._packets
         return counts

@@ -28,6 +28,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "nvjpeg_create_hardware": (c_int, c_int64, c_void_p, c_void_p),
     "nvjpeg_create_hybrid": (c_int, c_int64, c_int64, Allocate, Release, c_void_p),
     "nvjpeg_decode": (c_int, c_void_p, c_void_p, c_int64, c_void_p),
+    "decode_plan": (c_int, c_void_p, c_int64, c_int64, c_void_p, c_int64, c_void_p),
+    "decode": (c_int, c_void_p, c_void_p, c_void_p, c_void_p, c_int64, c_void_p),
     "nvdec_limits": (c_int, c_int64, c_int64, c_int64, c_void_p),
     "nvdec_create": (c_int, c_int64, c_void_p),
     "nvdec_decode": (c_int, c_void_p, c_void_p, c_void_p, c_int64),

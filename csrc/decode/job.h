@@ -1,0 +1,108 @@
+// What the plan tells the decoder's kernels, and the memory that they share.
+//
+// A scan is cut at its restart markers into segments, and those into chunks, one a thread. The
+// chunks of one thread block are a tile. docs/architecture.md follows a scan through the kernels.
+#pragma once
+
+#include <cstdint>
+
+#include "portable.h"
+#include "torchdali.h"
+
+namespace td {
+
+// Chunks end on multiples of their size in the uploaded bytes, so that loads are aligned.
+constexpr int kChunkBytes = 128;
+// A chunk's unstuffed bytes, then the four after them: a code and its value take up to 31 bits.
+constexpr int kChunkWords = kChunkBytes / 4 + 1;
+constexpr int kTileThreads = 128;
+// A tile also reads the last chunks of the one before, to be in step when its own begin.
+constexpr int kRunUp = 12;
+constexpr int kTileChunks = kTileThreads - kRunUp;
+constexpr int kScanThreads = 256;   // of a thread block that has a whole scan or component
+constexpr int kGroupBlocks = 128;   // 8x8 blocks, and so threads, of one that transforms
+constexpr int kExpandingGroups = 16;  // thread blocks that share the upsampling of a plane
+
+// A code is looked up by its first 10 bits. Long codes lie at the top of the code space, so from
+// kDenseFrom on there is an entry for each 16 bits.
+constexpr int kCoarseShift = 6, kDenseFrom = 0xFC00;
+constexpr int kCoarseEntries = kDenseFrom >> kCoarseShift;
+constexpr int kLookupEntries = kCoarseEntries + 0x10000 - kDenseFrom;
+
+struct alignas(16) Lookups {
+  uint16_t entry[3][2][kLookupEntries];  // [component][DC or AC]
+};
+
+struct alignas(16) Words {
+  uint32_t word[kChunkWords][kTileThreads];  // a thread's column has a memory bank of its own
+};
+
+// How a chunk joins its neighbours.
+struct Link {
+  uint16_t entry, exit;  // states, as entropy.h packs them
+  uint16_t offered;      // to a tile's first chunk, while the tiles are joined
+  uint16_t end;          // in bits: codes that start before it are the chunk's
+  uint16_t available;    // in bits: with what follows in its segment
+  uint8_t starts_segment;
+  uint8_t damaged;
+};
+
+struct Segment {
+  int begin, end;  // in the uploaded bytes
+  int first_chunk;
+};
+
+struct alignas(16) Plane {
+  uint16_t quantiser[64];  // in zigzag order
+  int64_t samples;         // an address; if it is expanded, an offset into Batch::planes
+  int64_t expanded;        // where it goes at full resolution, or 0
+  int width, height;       // of the samples; rows are a multiple of 8 apart
+  int ratio_x, ratio_y;    // pixels to a sample
+  int across, down;        // blocks in an MCU
+  int first;               // of those, among the MCU's
+};
+
+struct Window {
+  int left, top, right, bottom;
+};
+
+// One scan.
+struct Job {
+  Plane plane[3];
+  uint8_t huffman[3][2][16 + 256];  // counts, then symbols
+  int picture, components;
+  int blocks;             // in an MCU
+  uint32_t component_of;  // each of those, in two bits
+  // Blocks after which the tables repeat. It is 1 where all components have the same ones, since
+  // nothing in the codes then tells where an MCU starts.
+  int period;
+  // The codes of some periods of blocks that have no coefficient and no change of DC.
+  uint32_t flat_code;
+  int flat_bits, flat_blocks;
+  int mcus_across, mcus, interval;
+  int image_width;
+  Window pixels, window;  // what is wanted, and the MCUs that it takes
+  int first_segment, segments, chunks;
+  int first_tile, first_group;
+  int64_t first_dc;
+};
+
+// Addresses on the device.
+struct Batch {
+  const Job* jobs;
+  int job_count;
+  const Segment* segments;
+  const uint8_t* data;
+  Lookups* lookups;  // by job
+  Words* words;      // by tile
+  Link* links;       // kTileChunks a tile
+  int* counts;       // likewise: the blocks that end in a chunk, later summed along the scan
+  uint8_t* planes;
+  int32_t* damaged;       // by picture
+  uint16_t* dc;           // each block's, in the scan's order: differences, later their sums
+  int16_t* coefficients;  // 64 for each block of the windows, in zigzag order
+};
+
+TD_INLINE int pitch_for(int width) { return (width + 7) & ~7; }
+
+}  // namespace td

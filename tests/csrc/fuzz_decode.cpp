@@ -1,0 +1,84 @@
+// Mutates JPEGs, and takes them through the parser and the host build of the decoder.
+//
+// Usage: fuzz_decode SEED ROUNDS FILE...   Every buffer has its exact size, for the sanitizers.
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <iterator>
+#include <random>
+#include <vector>
+
+#include "jpeg/header.h"
+
+namespace {
+
+using File = std::vector<uint8_t>;
+using Reader = std::istreambuf_iterator<char>;
+std::mt19937 generator;
+
+int64_t below(int64_t limit) { return generator() % limit; }
+
+void mutate(File& file) {
+  // Half of the changes go to the headers, which are a small part of a file.
+  const int64_t size = file.size(), at = below(below(2) ? size : std::min<int64_t>(size, 700));
+  const int64_t length = 1 + below(std::min<int64_t>(size - at, 300));
+  const auto start = file.begin() + at;
+  switch (below(7)) {
+    case 0: *start ^= 1 << below(8); break;
+    case 1: *start = below(256); break;
+    case 2: *start += below(2) ? 1 : -1; break;
+    case 3: std::fill_n(start, length, below(2) ? 0 : below(256)); break;
+    case 4: file.erase(start, start + std::min(length, size - 1)); break;
+    case 5: file.insert(start, {0xFF, uint8_t(below(2) ? 0 : 0xC0 + below(32))}); break;
+    default: {
+      const File piece(start, start + length);
+      file.insert(file.begin() + below(size), piece.begin(), piece.end());
+    }
+  }
+}
+
+// Whether the decoder takes it for sound.
+bool decode(const File& bytes, const TdFile& file) {
+  const auto address = [](const void* pointer) { return reinterpret_cast<int64_t>(pointer); };
+  File planes(3 * ((file.width + 7) & ~7) * ((file.height + 7) & ~7));
+  const int64_t left = below(file.width), top = below(file.height);
+  TdPicture picture{address(bytes.data()), file.size, left, top, 0, 0, address(planes.data()), {}};
+  picture.right = left + 1 + below(file.width - left);
+  picture.bottom = top + 1 + below(file.height - top);
+
+  TdDecode plan;
+  File table;
+  for (int pass = 0; pass < 2; ++pass) {
+    if (td_decode_plan(&picture, 1, 0, table.data(), table.size(), &plan) != TD_OK) {
+      std::fprintf(stderr, "%s\n", td_error());
+      std::abort();
+    }
+    table.resize(plan.table_size);
+  }
+  File scratch(plan.scratch_size, below(256));
+  int32_t damaged;
+  td_decode(&plan, table.data(), scratch.data(), &damaged, 0, nullptr);
+  return !damaged;
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  generator.seed(std::atoi(arguments[1]));
+  std::vector<File> originals;
+  for (int i = 3; i < count; ++i) {
+    std::ifstream stream(arguments[i], std::ios::binary);
+    originals.emplace_back(Reader(stream), Reader());
+  }
+  int refused = 0, damaged = 0, sound = 0;
+  for (int round = std::atoi(arguments[2]); round > 0; --round) {
+    File changed = originals[below(originals.size())];
+    for (int64_t changes = 1 + below(3); changes > 0; --changes) mutate(changed);
+    const File bytes = changed;  // without spare capacity
+    TdFile file{};
+    td::inspect_jpeg(bytes.data(), bytes.size(), file);
+    ++(file.layout == TD_OTHER ? refused : decode(bytes, file) ? sound : damaged);
+  }
+  std::printf("%d %d %d\n", refused, damaged, sound);
+}

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import bare_nvjpeg, dali, loaders, runner, training
-from benchmarks.report import median, report
+from benchmarks.report import best, median, report
 from benchmarks.workload import Workload, repeat
 
 # DALI has stalled in a process that had opened the JPEG engines before, so each of its settings
@@ -23,25 +23,20 @@ CASES = {
 
 
 def targets(results):
-    def rate(name):
-        """A name that ends in DALI stands for its best setting."""
-        settings = [key for key in results if name.endswith("DALI") and key.startswith(name)]
-        return max(median(results[key]) for key in settings or [name])
-
     def ratio(name, other):
-        return lambda: rate(name) / rate(other)
+        return lambda: median(results[name]) / best(results, other)
 
     def memory(index):
         return results["folder"][index]["megabytes"]
 
     yield "folder / bare nvJPEG", ratio("folder", "bare nvJPEG"), 0.9, False
-    yield "folder / DALI", ratio("folder", "DALI"), 1, False
+    yield "folder / DALI", ratio("folder", "DALI *"), 1, False
     yield "folder / torch", ratio("folder", "torch, steady"), 9, False
     yield "cores busy", lambda: median(results["folder"], "cores"), 2, True
     for model, bound in (("resnet50", 0.97), ("resnet18", 0.75)):
         figure = ratio(f"{model}, torchdali", f"{model}, on the GPU")
         yield f"{model} / data on the GPU", figure, bound, False
-    yield "resnet18 / DALI", ratio("resnet18, torchdali", "resnet18, DALI"), 1, False
+    yield "resnet18 / DALI", ratio("resnet18, torchdali", "resnet18, DALI *"), 1, False
     yield "MB beyond the batches, peak", lambda: memory(-1), 1000, True
     yield "MB gained after the first epoch", lambda: memory(-1) - memory(0), 50, True
     yield "defer / folder", ratio("defer", "folder"), 0.8, False

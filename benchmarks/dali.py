@@ -7,12 +7,12 @@ from benchmarks.workload import BATCH, MEAN, STD
 SETTINGS = [(4, 0.9), (4, 1.0), (8, 0.8), (12, 0.65), (12, 0.75), (16, 0.75)]
 
 
-def batches(root, threads, hardware_load, channels_last=False):
+def batches(root, threads, hardware_load, channels_last=False, batch=BATCH):
     """Endless (images, labels)."""
     from nvidia.dali import fn, pipeline_def, types
     from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-    @pipeline_def(batch_size=BATCH, num_threads=threads, device_id=0, seed=0)
+    @pipeline_def(batch_size=batch, num_threads=threads, device_id=0, seed=0)
     def pipeline():
         files, labels = fn.readers.file(file_root=str(root), random_shuffle=True)
         images = fn.decoders.image_random_crop(
@@ -32,12 +32,13 @@ def batches(root, threads, hardware_load, channels_last=False):
         )
         return images, labels
 
-    for (batch,) in DALIGenericIterator(pipeline(), ["images", "labels"]):
-        images = batch["images"].permute(0, 3, 1, 2) if channels_last else batch["images"]
-        yield images, batch["labels"][:, 0].long()
+    for (one,) in DALIGenericIterator(pipeline(), ["images", "labels"]):
+        images = one["images"].permute(0, 3, 1, 2) if channels_last else one["images"]
+        yield images, one["labels"][:, 0].long()
 
 
-def loading(workload, setting):
-    source = batches(workload.root, *setting)
+def loading(workload, setting, batch=BATCH):
+    source = batches(workload.root, *setting, batch=batch)
     consume(source, 12)
-    return {f"DALI {setting}": [timed(lambda: consume(source, 50)) for _ in range(workload.runs)]}
+    runs = [timed(lambda: consume(source, 50 * BATCH // batch)) for _ in range(workload.runs)]
+    return {f"DALI {setting}" if batch == BATCH else f"DALI, batch {batch} {setting}": runs}

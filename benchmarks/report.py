@@ -1,10 +1,16 @@
 """The figures as Markdown tables, and each target beside its figure."""
 
+import fnmatch
 import statistics
 
 
 def median(runs, field="rate"):
     return statistics.median(run[field] for run in runs)
+
+
+def best(results, pattern):
+    """The highest rate among the cases whose names match, such as a peer's settings."""
+    return max(median(results[name]) for name in fnmatch.filter(results, pattern) or [pattern])
 
 
 def report(results, targets, unit):

@@ -42,14 +42,16 @@ def _runs(train, batches, model, runs):
     return [timed(lambda: train(batches, _STEPS[model])) for _ in range(runs)]
 
 
-def with_ours(workload):
-    loader = ours(ImageFolder(workload.root, recipe()), memory_format=torch.channels_last)
+def with_ours(workload, decoder="auto"):
+    dataset = ImageFolder(workload.root, recipe())
+    loader = ours(dataset, memory_format=torch.channels_last, decoder=decoder)
+    name = "torchdali" if decoder == "auto" else f"torchdali, {decoder}"
     images, labels = next(iter(loader))
     resident, results = itertools.repeat((images, labels.cuda())), {}
     for model in _STEPS:
         train = _trainer(model)
         results[f"{model}, on the GPU"] = _runs(train, resident, model, workload.runs)
-        results[f"{model}, torchdali"] = _runs(train, iter(loader), model, workload.runs)
+        results[f"{model}, {name}"] = _runs(train, iter(loader), model, workload.runs)
     return results
 
 

@@ -1,0 +1,1 @@
+"""The targets of decoder="cuda", with its peers: `python -m benchmarks.decoder FOLDER`."""

@@ -21,7 +21,8 @@ def loading(workload, files, decoder, batch, batches_a_run):
     batches = iter(loader)
     consume(batches, 8)
     runs = [timed(lambda: consume(batches, batches_a_run)) for _ in range(workload.runs)]
-    print(loader.stats())
+    print(stats := loader.stats())
+    assert stats["decoded"][decoder] > 4 * stats["decoded"]["cpu"], "this has timed Pillow"
     return {f"{files}, batch {batch}, {decoder}": runs}
 
 

@@ -152,6 +152,20 @@ def test_damage_has_pillows_outcome(photo_paths, kernel_device):
     assert 0 < check(files, kernel_device) < len(files)
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_damaged_file_is_turned_upright_once(kernel_device, orientation, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    sound = encode(picture(0), exif=exif)
+    paths = [tmp_path / "sound.jpg", tmp_path / "damaged.jpg"]
+    paths[0].write_bytes(sound)
+    paths[1].write_bytes(sound[:-40] + sound[-2:])
+    dataset = td.datasets.ImageList(paths, transform=v1.PILToTensor(), exif_transpose=True)
+    images, loader = load_all(dataset, kernel_device, decoder="cuda")
+    assert_same(images, [image for image, _ in dataset])
+    assert loader.stats()["decoded"] == {"cuda": 1, "nvjpeg": 0, "cpu": 1}
+
+
 def test_coefficients_that_overflow_go_to_pillow(kernel_device):
     file = bytearray(encode(picture(0), quality=100))
     at = file.index(b"\xff\xdb") + 5

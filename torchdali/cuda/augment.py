@@ -29,15 +29,20 @@ class Plan:
     def __init__(
         self, group: Group, rows: Ints, height: Ints, width: Ints, orientation: Ints
     ) -> None:
-        self.rows, self._turned = rows, orientation > 4
+        self._rows, self._orientation = rows, orientation
         self.traced = trace(group.recipe, group.keys[rows], height, width)
         upright = [Flip(False, _FLIPS_X[orientation]), Flip(True, _FLIPS_Y[orientation])]
         self.passes = fuse([*upright, *self.traced.steps], height, width, group.recipe.form.dtype)
 
+    def fits(self, images: Images) -> bool:
+        """An image that Pillow has taken over is upright already."""
+        same_rows = np.array_equal(self._rows, images.rows)
+        return same_rows and np.array_equal(self._orientation, images.orientation)
+
     def windows(self) -> Ints:
         """What it reads of each image as that is stored: rows of left, top, right and bottom."""
         upright = read_by(self.passes)
-        return np.where(self._turned, upright[[1, 0, 3, 2]], upright)
+        return np.where(self._orientation > 4, upright[[1, 0, 3, 2]], upright)
 
 
 def augment(
@@ -47,8 +52,8 @@ def augment(
     memory_format: torch.memory_format,
     plan: Plan | None = None,
 ) -> list[Piece]:
-    """`plan` saves making one, if it is for these very rows."""
-    if plan is None or not np.array_equal(plan.rows, images.rows):
+    """`plan` saves making one, if it still fits."""
+    if plan is None or not plan.fits(images):
         try:
             plan = Plan(group, images.rows, images.height, images.width, images.orientation)
         except SizeError as error:

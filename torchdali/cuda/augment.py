@@ -11,7 +11,8 @@ from torchdali.core.draws import Ints
 from torchdali.core.outcome import Piece
 from torchdali.cuda import work
 from torchdali.cuda.gpu import Gpu, offsets_of
-from torchdali.cuda.passes import Pass, dtype_code, fuse, read_by
+from torchdali.cuda.passes import Pass, dtype_code, fuse
+from torchdali.cuda.window import read_by
 from torchdali.cuda.work import Group, Images
 from torchdali.native.abi import CONSTANTS, STRUCTS
 from torchdali.transforms._op import SizeError

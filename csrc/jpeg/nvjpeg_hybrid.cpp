@@ -5,6 +5,7 @@
 #include "cuda_check.h"
 #include "jpeg/nvjpeg_api.h"
 #include "parallel.h"
+#include "side_stream.h"
 
 namespace td::nvjpeg {
 namespace {
@@ -28,23 +29,9 @@ int release_block(void* block) {
   return 0;
 }
 
-// A decoder state, the stream that it works on, and an event that a thread can sleep on.
-struct Slot {
+// A decoder state, and the stream that it works on.
+struct Slot : SideStream {
   void* state = nullptr;
-  cudaStream_t stream = nullptr;
-  cudaEvent_t done = nullptr;
-
-  void create_stream() {
-    int lowest, highest;
-    td::check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "reading stream priorities");
-    td::check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest),
-              "creating a stream");
-    td::check(cudaEventCreateWithFlags(&done, cudaEventBlockingSync | cudaEventDisableTiming),
-              "creating an event");
-  }
-
-  void mark() { td::check(cudaEventRecord(done, stream), "recording an event"); }
-  void wait() { td::check(cudaEventSynchronize(done), "waiting for nvJPEG"); }
 };
 
 class Hybrid : public Decoder {
@@ -52,7 +39,7 @@ class Hybrid : public Decoder {
   Hybrid(int device, int64_t threads, TdAllocate allocate, TdRelease release)
       : memory_{allocate, release, device, nullptr}, threads_(threads), slots_(2 * threads) {
     td::check(cudaSetDevice(device), "selecting the GPU");
-    for (Slot& slot : slots_) slot.create_stream();
+    for (Slot& slot : slots_) slot.create();
     enter(slots_[0]);
     check(api().CreateEx(kBackendGpuHybrid, &allocator_, nullptr, 0, &handle_), "opening nvJPEG");
     // Growing a pinned buffer waits for the whole device, so buffers grow in large steps.
@@ -89,7 +76,7 @@ class Hybrid : public Decoder {
 
   void decode_one(TdJpeg& image, Slot& slot) {
     enter(slot);
-    slot.wait();
+    slot.wait("waiting for nvJPEG");
     Image target = target_of(image);
     const int status = api().Decode(handle_, slot.state, bytes_of(image), image.size,
                                     output_format(image.planar), &target, slot.stream);
@@ -98,7 +85,7 @@ class Hybrid : public Decoder {
   }
 
   void wait() {
-    for (Slot& slot : slots_) slot.wait();
+    for (Slot& slot : slots_) slot.wait("waiting for nvJPEG");
   }
 
   Memory memory_;

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "cuda_check.h"
+#include "side_stream.h"
 #include "video/decoder.h"
 #include "video/start_codes.h"
 
@@ -127,18 +128,13 @@ class Session {
  public:
   explicit Session(int device) : device_(device) {
     td::check(cudaSetDevice(device), "selecting the GPU");
-    int least = 0, greatest = 0;
-    td::check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "creating a stream");
-    td::check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, greatest),
-              "creating a stream");
-    td::check(cudaEventCreateWithFlags(&done_, cudaEventBlockingSync | cudaEventDisableTiming),
-              "creating an event");
+    copies_.create();
   }
 
   void decode(const TdRun& run, const TdPacket* packets, int64_t count) {
     td::check(cudaSetDevice(device_), "selecting the GPU");
     auto& decoder = decoders_[{run.codec, run.depth}];
-    if (!decoder) decoder = std::make_unique<Decoder>(stream_);
+    if (!decoder) decoder = std::make_unique<Decoder>(copies_.stream);
     try {
       for (int64_t at = 0; at < count;) {
         Feeder feeder(*decoder, run);
@@ -147,8 +143,8 @@ class Session {
         feeder.finish();
       }
       decoder->drain();
-      td::check(cudaEventRecord(done_, stream_), "copying frames");
-      td::check(cudaEventSynchronize(done_), "copying frames");
+      copies_.mark();
+      copies_.wait("copying frames");
     } catch (...) {
       decoder.reset();  // its state is unknown
       throw;
@@ -157,8 +153,7 @@ class Session {
 
  private:
   int device_;
-  cudaStream_t stream_ = nullptr;
-  cudaEvent_t done_ = nullptr;
+  SideStream copies_;
   std::map<std::pair<int64_t, int64_t>, std::unique_ptr<Decoder>> decoders_;
 };
 

@@ -14,28 +14,28 @@ from torchdali.cuda.passes import Pass
 def read_by(passes: list[Pass]) -> Ints:
     """The source pixels that the result depends on: rows of left, top, right and bottom."""
     first = passes[0].items
-    # An axis is filtered by the first pass, by the second, or not at all.
-    second = passes[1].items if len(passes) > 1 and passes[1].continues else None
+    vertical, along = first["vertical"] != 0, _tapped(first)
+    # The other axis is filtered by the second pass, or not at all.
+    if len(passes) > 1 and passes[1].continues:
+        across = _tapped(passes[1].items)
+    else:
+        lines = np.where(vertical, first["width"], first["height"])
+        across = np.stack([0 * lines, lines - 1])
     spans = []
-    for name, size, filtered in (
-        ("x", "width", first["vertical"] == 0),
-        ("y", "height", first["vertical"] != 0),
-    ):
-        low, high = _tapped(first, size)
-        others = (0, first[size] - 1) if second is None else _tapped(second, size)
-        low, high = np.where(filtered, low, others[0]), np.where(filtered, high, others[1])
+    for name, filtered in (("x", ~vertical), ("y", vertical)):
         axis = first[name]
-        ends = axis["offset"] + axis["step"] * np.stack([low, high])
+        ends = axis["offset"] + axis["step"] * np.where(filtered, along, across)
         low, high = ends.min(0), ends.max(0) + 1
         padded = (low < 0) | (high > axis["extent"])  # a reflection may reach anywhere
         spans.append(axis["base"] + np.where(padded, [0 * low, axis["extent"]], [low, high]))
     return np.stack(spans, 1).reshape(4, -1)
 
 
-def _tapped(items: npt.NDArray[Any], size: str) -> tuple[Ints, Ints]:
+def _tapped(items: npt.NDArray[Any]) -> Ints:
     """The first and last input position that any filter may read on the filtered axis."""
-    ends = items["first"] + items["step"] * np.stack([0 * items[size], items[size] - 1])
+    length = np.where(items["vertical"], items["height"], items["width"])
+    ends = items["first"] + items["step"] * np.stack([0 * length, length - 1])
     scale = items["in_size"] / items["out_size"]
     reach = 2 * np.maximum(scale, 1) + 1  # of the bicubic filter, which is the widest
     low, high = ends.min(0) * scale - reach, (ends.max(0) + 1) * scale + reach
-    return np.maximum(low, 0).astype(int), np.minimum(high, items["in_size"] - 1).astype(int)
+    return np.stack([np.maximum(low, 0), np.minimum(high, items["in_size"] - 1)]).astype(int)

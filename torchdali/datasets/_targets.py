@@ -68,7 +68,7 @@ class TableTargets:
         if self._kind == "clip":
             return self._clip_target(self._clip_label(clip))
         if self._kind == "multihot" or self._dense:
-            rows = self._timeline.multihot(clip.video, clip.frames)[0]
+            rows = self._timeline.multihot(clip.video, clip.frames)
             rows[~clip.valid] = 0
         else:
             rows = np.where(clip.valid, self._timeline.labels(clip.video, clip.frames), IGNORE)

@@ -25,8 +25,7 @@ _NONE, _MOVED, _STEM, _TAIL, _RELATIVE = range(5)
 
 
 def is_video_name(name: str) -> bool:
-    stem, _, extension = name.rpartition(".")
-    return bool(stem) and extension.lower() in _EXTENSIONS
+    return _bare(name) != name
 
 
 def video_name(value: Any) -> str:

@@ -124,23 +124,19 @@ class Timeline:
             result[holds[:, labels < 0].any(axis=1)] = IGNORE
         return result
 
-    def multihot(self, video: int, frames: Ints) -> tuple[npt.NDArray[np.float32], Bools]:
-        """[T, C], and which frames have a label."""
+    def multihot(self, video: int, frames: Ints) -> npt.NDArray[np.float32]:
+        """[T, C], with zeros for a frame that has no label."""
         if self.values is not None:
-            labels = self.labels(video, frames)
-            return self.columns(labels), labels >= 0
+            return self.columns(self.labels(video, frames))
         holds, labels = self._holders(video, frames)
         hot = np.zeros((len(frames), len(self.classes)), np.float32)
-        labelled: Any = np.ones(len(frames), bool)
+        if self._background >= 0:
+            hot[~holds.any(axis=1), self._background] = 1
         if labels.min(initial=0) < 0:
-            labelled = ~holds[:, labels < 0].any(axis=1)
-        at, rows = np.nonzero(holds & labelled[:, None])
+            holds[holds[:, labels < 0].any(axis=1)] = False
+        at, rows = np.nonzero(holds)
         hot[at, labels[rows]] = 1
-        held = holds.any(axis=1)
-        if self._background < 0:
-            return hot, labelled & held
-        hot[~held, self._background] = 1
-        return hot, labelled
+        return hot
 
     def columns(self, labels: Any) -> npt.NDArray[np.float32]:
         """The K numbers of each label, and zeros for IGNORE."""
@@ -157,7 +153,7 @@ class Timeline:
         for at in range(0, len(edges) - 1, 256):
             part = edges[at : at + 257]
             if multihot or self.values is not None:
-                counts += np.diff(part) @ (self.multihot(video, part[:-1])[0] != 0)
+                counts += np.diff(part) @ (self.multihot(video, part[:-1]) != 0)
             else:
                 labels = self.labels(video, part[:-1])
                 np.add.at(counts, labels[labels >= 0], np.diff(part)[labels >= 0])

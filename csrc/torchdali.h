@@ -203,6 +203,10 @@ struct TdPass {
 
 // Deals thread blocks to `items`, which are in host memory, and returns their number.
 TD_API int64_t td_augment_layout(TdItem* items, int64_t count);
+// The source pixels that a pass reads, as rows of left, top, right and bottom. `second` has the
+// items of the pass that filters the other axis, or is null.
+TD_API void td_augment_windows(const TdItem* first, const TdItem* second, int64_t count,
+                               int64_t* windows);
 // `items` are in device memory.
 TD_API int td_augment(const TdPass* pass, const TdItem* items, int64_t count, int64_t blocks,
                       int64_t device, void* stream);
@@ -243,7 +247,7 @@ struct TdDecode {
 };
 
 // Covers at least one picture, and as many as fit into `budget` bytes of scratch. If table_size
-// comes out above `capacity`, the table is not written.
+// comes out above `capacity`, the table is incomplete.
 TD_API int td_decode_plan(TdPicture* pictures, int64_t count, int64_t budget, uint8_t* table,
                           int64_t capacity, TdDecode* plan);
 // Queues the work. `table` and `damaged`, which gets an int32_t a picture, are pinned memory.

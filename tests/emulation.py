@@ -21,12 +21,12 @@ from torchdali.native.library import Library
 _STAND_INS = Path(__file__).parent / "csrc"
 DECODER_SOURCES = [CSRC / f"jpeg/{name}.cpp" for name in ("frame", "header", "scan")]
 DECODER_SOURCES += [CSRC / "error.cpp", CSRC / "decode/plan.cpp", _STAND_INS / "host_decode.cpp"]
-SOURCES = [CSRC / "io/read.cpp", CSRC / "augment/layout.cpp", _STAND_INS / "host_augment.cpp"]
-SOURCES += DECODER_SOURCES
+SOURCES = [CSRC / f"{name}.cpp" for name in ("io/read", "augment/layout", "augment/window")]
+SOURCES += [_STAND_INS / "host_augment.cpp", *DECODER_SOURCES]
 
 
 def build_library(target):
-    flags = ["-std=c++17", "-O2", "-ffp-contract=off", "-fPIC", "-shared", "-pthread"]
+    flags = ["-std=c++17", "-O3", "-ffp-contract=off", "-fPIC", "-shared", "-pthread"]
     subprocess.run(["g++", *flags, f"-I{CSRC}", *SOURCES, "-o", target], check=True)
     return Library(target)
 

@@ -106,7 +106,9 @@ TD_INLINE void run_thread(const TdPass& pass, const TdItem* items, int count, in
   const int line_step = vertical ? kLanes : 1;
   const int lines = static_cast<int>(vertical ? item.width : item.height);
   Pixel<float> pixels[kLines];
-  if (item.source.format == Planar) {
+  if (Planar == TD_FROM_YCBCR && item.source.format == Planar && has_full_chroma(item.source)) {
+    filter_lines<T, kFromFullYCbCr>(pass, item, position, first_line, line_step, lines, pixels);
+  } else if (item.source.format == Planar) {
     filter_lines<T, Planar>(pass, item, position, first_line, line_step, lines, pixels);
   } else if (std::is_same<T, int>::value || item.source.format == TD_FROM_BYTES) {
     filter_lines<T, TD_FROM_BYTES>(pass, item, position, first_line, line_step, lines, pixels);

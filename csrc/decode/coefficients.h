@@ -37,7 +37,7 @@ struct Extract {
   }
 
  private:
-  // Finds the blocks that a chunk may write, and reports its damage.
+  // Finds the blocks that a chunk may write, and reports a segment that has too few.
   static TD_DEVICE void locate(const Batch& batch, const Job& job, int chunk, int& from, int& to) {
     const Segment* segments = batch.segments + job.first_segment;
     const Segment& segment = holding(segments, job.segments, &Segment::first_chunk, chunk);
@@ -51,8 +51,7 @@ struct Extract {
 
     // Like libjpeg, this ignores whatever follows a segment's last block.
     const bool is_last = chunk + 1 == job.chunks || links[chunk + 1].starts_segment;
-    if ((links[chunk].damaged && from < to) || (is_last && origin + counts[chunk] < to))
-      batch.damaged[job.picture] = 1;
+    if (is_last && origin + counts[chunk] < to) batch.damaged[job.picture] = 1;
     to = smaller(to, job.window.bottom * job.mcus_across * job.blocks);
   }
 
@@ -73,12 +72,14 @@ struct Extract {
       return ((y - window.top) * (window.right - window.left) + x - window.left) * blocks;
     };
     int place = place_of_mcu();
-    for (State now = State::of(link.entry); now.bit < end;) {
-      const uint32_t bits = chunk.window(now.bit);
-      const Code code = chunk.code(component_of >> 2 * phase & 3, now.zigzag > 0, bits);
+    State now = State::of(link.entry);
+    for (uint32_t bits = chunk.window(now.bit); now.bit < end;) {
+      const uint32_t ahead = chunk.window(now.bit + 32);
+      const Code code = chunk.entry(component_of >> 2 * phase & 3, now.zigzag > 0, bits).first();
       now.bit += code.bits();
       if (now.bit > available) return;
       const int value = code.value(bits);
+      bits = shifted(bits, ahead, code.bits());
       now.zigzag += code.move();
       if (now.zigzag == 1) {
         dc[block] = static_cast<uint16_t>(value);
@@ -86,6 +87,7 @@ struct Extract {
         coefficients[int64_t{64} * (place + phase) + now.zigzag - 1] = static_cast<int16_t>(value);
       }
       if (now.zigzag < 64) continue;
+      if (now.zigzag > 64 && now.zigzag < 128) batch.damaged[job.picture] = 1;
       now.zigzag = 0;
       if (++block == last_block) return;
       if (++phase < blocks) continue;

@@ -14,7 +14,8 @@ namespace td {
 // Chunks end on multiples of their size in the uploaded bytes, so that loads are aligned.
 constexpr int kChunkBytes = 128;
 // A chunk's unstuffed bytes, then the four after them: a code and its value take up to 31 bits.
-constexpr int kChunkWords = kChunkBytes / 4 + 1;
+// A word of zeros follows, since the reader loads 32 bits ahead.
+constexpr int kChunkWords = kChunkBytes / 4 + 2;
 constexpr int kTileThreads = 128;
 // A tile also reads the last chunks of the one before, to be in step when its own begin.
 constexpr int kRunUp = 12;
@@ -23,14 +24,18 @@ constexpr int kScanThreads = 256;   // of a thread block that has a whole scan o
 constexpr int kGroupBlocks = 128;   // 8x8 blocks, and so threads, of one that transforms
 constexpr int kExpandingGroups = 16;  // thread blocks that share the upsampling of a plane
 
-// A code is looked up by its first 10 bits. Long codes lie at the top of the code space, so from
-// kDenseFrom on there is an entry for each 16 bits.
-constexpr int kCoarseShift = 6, kDenseFrom = 0xFC00;
-constexpr int kCoarseEntries = kDenseFrom >> kCoarseShift;
-constexpr int kLookupEntries = kCoarseEntries + 0x10000 - kDenseFrom;
+// A code is looked up by its first few bits. Longer codes lie at the top of the code space, so from
+// kLongFrom on the AC codes also have an entry for each 16 bits.
+constexpr int kDcBits = 9, kAcBits = 10, kLongFrom = 0xFC00;
+
+// Of one component.
+struct Lookup {
+  uint32_t dc[1 << kDcBits], ac[1 << kAcBits];
+  uint16_t long_ac[0x10000 - kLongFrom];
+};
 
 struct alignas(16) Lookups {
-  uint16_t entry[3][2][kLookupEntries];  // [component][DC or AC]
+  Lookup of[3];
 };
 
 struct alignas(16) Words {
@@ -43,8 +48,7 @@ struct Link {
   uint16_t offered;      // to a tile's first chunk, while the tiles are joined
   uint16_t end;          // in bits: codes that start before it are the chunk's
   uint16_t available;    // in bits: with what follows in its segment
-  uint8_t starts_segment;
-  uint8_t damaged;
+  uint16_t starts_segment;
 };
 
 struct Segment {

@@ -94,7 +94,7 @@ struct Totals {
 
 class Planner {
  public:
-  explicit Planner(int64_t pictures) { jobs_.reserve(pictures); }
+  Planner(uint8_t* table, int64_t capacity) : table_(table), capacity_(capacity) {}
 
   // False if the picture would go past the budget. No other may follow it then.
   bool add(TdPicture& picture, int64_t budget) {
@@ -116,12 +116,11 @@ class Planner {
     return true;
   }
 
-  TdDecode finish(uint8_t* table, int64_t capacity) const {
+  TdDecode finish() const {
     TdDecode plan = totals_.layout();
     plan.pictures = pictures_;
-    if (plan.table_size > capacity) return plan;
-    std::memcpy(table, jobs_.data(), totals_.scans * sizeof(Job));
-    auto* segments = reinterpret_cast<Segment*>(table + totals_.scans * sizeof(Job));
+    if (plan.table_size > capacity_) return plan;
+    auto* segments = reinterpret_cast<Segment*>(table_ + totals_.scans * sizeof(Job));
     const int64_t origin = totals_.low - totals_.low % kChunkBytes;
     for (int64_t i = 0; i < totals_.segments; ++i) {
       segments[i] = {static_cast<int>(spans_[i].begin - origin),
@@ -172,7 +171,7 @@ class Planner {
   }
 
   void add(const Scan& scan, const Plane (&planes)[3], int image_width, Window pixels) {
-    Job& job = jobs_.emplace_back();
+    Job job{};
     job.picture = pictures_;
     job.components = scan.components;
     bool one_set_of_tables = true;
@@ -205,6 +204,8 @@ class Planner {
     job.first_tile = static_cast<int>(totals_.tiles);
     job.first_group = static_cast<int>(totals_.groups);
     job.first_dc = totals_.dcs;
+    const int64_t size = sizeof job, at = totals_.scans * size;
+    if (at + size <= capacity_) std::memcpy(table_ + at, &job, size);
     const int mcus = (window.right - window.left) * (window.bottom - window.top);
     totals_.scans += 1;
     totals_.segments += job.segments;
@@ -226,7 +227,8 @@ class Planner {
     while (intervals.advance()) add_span(intervals.begin(), intervals.end());
   }
 
-  std::vector<Job> jobs_;
+  uint8_t* const table_;
+  const int64_t capacity_;
   std::vector<Span> spans_;
   Totals totals_;
   int pictures_ = 0;
@@ -238,8 +240,8 @@ class Planner {
 int td_decode_plan(TdPicture* pictures, int64_t count, int64_t budget, uint8_t* table,
                    int64_t capacity, TdDecode* plan) {
   return td::guarded([&] {
-    td::Planner planner(count);
+    td::Planner planner(table, capacity);
     for (int64_t i = 0; i < count && planner.add(pictures[i], budget);) ++i;
-    *plan = planner.finish(table, capacity);
+    *plan = planner.finish();
   });
 }

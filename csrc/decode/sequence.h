@@ -26,7 +26,7 @@ void queue_decode(const Queue& queue, const TdDecode& plan, const uint8_t* table
   queue.copy(scratch + plan.data_at + plan.data % kChunkBytes,
              reinterpret_cast<const void*>(plan.data), plan.data_size);
   queue.zero(scratch + plan.damaged_at, plan.scratch_size - plan.damaged_at);
-  queue.launch(BuildLookups{}, 6 * plan.scans, batch);
+  queue.launch(BuildLookups{}, 3 * plan.scans, batch);
   queue.launch(Synchronise{}, plan.tiles, batch);
   queue.launch(Join{}, plan.scans, batch);
   queue.launch(Extract{}, plan.tiles, batch);

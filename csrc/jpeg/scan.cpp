@@ -8,6 +8,9 @@ namespace {
 constexpr int kRestart0 = 0xD0;
 
 // The first 0xFF from `at` on that is not followed by a stuffed zero, or the size.
+#if defined(__x86_64__) && defined(__GLIBC__)
+__attribute__((target_clones("avx2", "default")))
+#endif
 int64_t next_marker(Bytes scan, int64_t at) {
   // The compiler vectorises this loop. memchr would stop at each of the hundreds of stuffed bytes.
   constexpr int kChunk = 256;

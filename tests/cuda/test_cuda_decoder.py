@@ -37,7 +37,6 @@ NOT_SEQUENTIAL_OR_NOT_SOUND = {
     "pil_hopper_bad_exif.jpg",
     "pil_pil_sample_cmyk.jpg",
     "pil_truncated_jpeg.jpg",
-    "rs_extraneous-data.jpg",
     "rs_jpg-cmyk-1.jpg",
     "rs_tower_progressive.jpg",
     "suite_32x32x8_dnl.jpg",
@@ -70,7 +69,7 @@ def test_photos(photo_paths, kernel_device):
 def test_unusual_files(data, kernel_device):
     paths = [path for path in (data / "images").iterdir() if path.suffix in (".jpg", ".mpo")]
     ours = [path for path in paths if path.name not in NOT_SEQUENTIAL_OR_NOT_SOUND]
-    assert check(sorted(paths), kernel_device) == len(ours) == 24
+    assert check(sorted(paths), kernel_device) == len(ours) == 25
 
 
 @settings(max_examples=60)
@@ -222,7 +221,7 @@ def test_a_window_holds_all_that_is_read(kernel_device, steps, tmp_path):
 
 def test_a_window_is_little_more_than_the_crop(kernel_device, monkeypatch):
     seen, windows = [], Plan.windows
-    monkeypatch.setattr(Plan, "windows", lambda plan: seen.append(windows(plan)) or seen[-1])
+    monkeypatch.setattr(Plan, "windows", lambda *both: seen.append(windows(*both)) or seen[-1])
     transform = v1.Compose([v1.Resize(100), v1.CenterCrop(20), v1.PILToTensor()])
     load_all(Deferring([encode(picture(0, 400, 200))], transform), kernel_device, decoder="cuda")
     assert seen[-1].ravel().tolist() == [175, 75, 226, 126]

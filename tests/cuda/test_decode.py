@@ -223,15 +223,15 @@ def test_more_file_bytes_than_the_read_buffer_holds(kernel_device, tmp_path, mon
 def test_batches_of_any_size_share_two_sizes_of_scratch(kernel_device, monkeypatch):
     monkeypatch.setattr(plane_buffers, "_SMALL", 1 << 16)
     monkeypatch.setattr(work, "SCRATCH_BYTES", 1 << 19)
-    sizes, run_jpegs = set(), lane.Lane._run_jpegs
+    sizes, address = set(), plane_buffers.PlaneBuffer.address
 
-    def watched(one, *arguments):
-        result = run_jpegs(one, *arguments)
-        sizes.add(len(arguments[-1].memory))
+    def watched(buffer, *arguments):
+        result = address(buffer, *arguments)
+        sizes.add(len(buffer.memory))
         return result
 
     td.ops.decode_jpeg([encode(picture(0))], kernel_device)  # the start-up check is not watched
-    monkeypatch.setattr(lane.Lane, "_run_jpegs", watched)
+    monkeypatch.setattr(plane_buffers.PlaneBuffer, "address", watched)
     for count in (1, 5, 20, 70, 200):
         td.ops.decode_jpeg([encode(picture(0, 33, 33), subsampling=0)] * count, kernel_device)
     assert sizes == {1 << 16, 1 << 19}

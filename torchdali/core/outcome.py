@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchdali.core.draws import Ints
@@ -35,6 +37,17 @@ class Outcome:
     notes: dict[str, str] = field(default_factory=dict)
     packets: int = 0  # of video, fed to the executor's decoders
     ready: Any = None  # the CUDA event after which `pieces` may be read
+
+    def withdraw(self, slots: Ints) -> None:
+        """Drops those images, and keeps views of the runs between them."""
+        kept = []
+        for piece in self.pieces:
+            cuts = np.flatnonzero(np.isin(piece.slots, slots)).tolist()
+            for before, end in itertools.pairwise([-1, *cuts, len(piece.slots)]):
+                if before + 1 < end:
+                    run = slice(before + 1, end)
+                    kept.append(Piece(piece.pixels[run], piece.slots[run], piece.tv_image))
+        self.pieces = kept
 
     @contextlib.contextmanager
     def timed(self, stage: str) -> Iterator[None]:

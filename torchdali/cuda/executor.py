@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import queue
 import threading
@@ -10,14 +11,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 
 from torchdali.core.outcome import Outcome
-from torchdali.cuda import decoders, nvdec
+from torchdali.cuda import bundle, decoders, nvdec
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.lane import Lane, Tools
 from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group
 
-# nvJPEG keeps the thread that feeds its engines busy. While one lane is in that call, a second
-# queues up for it and a third reads its files, so that the engines never wait.
+# While the GPU has one lane's batch, a second queues its own and a third reads its files.
 _IMAGE_LANES = 3
 # A lane with videos only waits for its runs, and the engines need those of several batches.
 VIDEO_LANES = 8
@@ -49,6 +49,14 @@ class Executor:
         threads = self._for_videos if videos else self._for_images
         return threads.submit(_run, self._lanes, groups, outcome)
 
+    def submit_together(self, batches: list[tuple[Group, Outcome]]) -> list[Future[Outcome]]:
+        """For batches of one group each, which `bundle.can_join` accepts."""
+        self._open_decoders([batches[0][0]])
+        futures: list[Future[Outcome]] = [Future() for _ in batches]
+        run = functools.partial(_run, self._lanes)
+        self._for_images.submit(bundle.run_together, run, batches, futures)
+        return futures
+
     def run(self, groups: list[Group], outcome: Outcome) -> Outcome:
         """The same on the calling thread."""
         self._open_decoders(groups)
@@ -75,7 +83,7 @@ class Executor:
         for threads in (self._for_images, self._for_videos, self._pillow):
             threads.shutdown(wait, cancel_futures=True)
         while not self._lanes.empty():
-            self._lanes.get().close()
+            self._lanes.get()  # frees its buffer, even if a traceback holds this object
 
 
 def _run(lanes: queue.LifoQueue[Lane], groups: list[Group], outcome: Outcome) -> Outcome:

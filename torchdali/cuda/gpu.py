@@ -82,7 +82,9 @@ class Gpu:
     def launch(self, settings: npt.NDArray[Any], items: npt.NDArray[Any]) -> None:
         settings["reads_video"] = (items["source"]["format"] == CONSTANTS["FROM_VIDEO"]).any()
         blocks = self.library.augment_layout(items.ctypes.data, len(items))
-        table, _ = self.upload([items])
+        staging = self.pinned(items.nbytes)
+        staging.numpy()[:] = items.view(np.uint8)
+        table = staging.to(self.device, non_blocking=True)
         self.library.augment(
             settings.ctypes.data,
             table.data_ptr(),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from torchdali.core.draws import Ints
 from torchdali.cuda import work
 from torchdali.cuda.gpu import Gpu, aligned, offsets_of
 from torchdali.cuda.plane_buffers import PlaneBuffer, scratch_for
+from torchdali.cuda.work import Decoded
 from torchdali.native.abi import CONSTANTS, STRUCTS
 
 _USUAL_TABLE_BYTES = 4 << 10  # a picture
@@ -33,13 +33,11 @@ class CudaJpeg:
         # Scratch is free again once its kernels are queued. Taking turns makes one block serve all.
         self._queueing = threading.Lock()
 
-    def decode(
-        self, files: npt.NDArray[Any], buffer: PlaneBuffer, windows: Callable[[], Ints]
-    ) -> tuple[npt.NDArray[Any], npt.NDArray[np.bool_]]:
-        """Each file's TdSource, and whether it is sound. Only the windows' pixels are made."""
+    def decode(self, files: npt.NDArray[Any], buffer: PlaneBuffer, windows: Ints) -> Decoded:
+        """Makes only the windows' pixels."""
         gpu, pictures = self._gpu, np.zeros(len(files), STRUCTS["TdPicture"])
         pictures["data"], pictures["size"] = files["data"], files["size"]
-        pictures["left"], pictures["top"], pictures["right"], pictures["bottom"] = windows()
+        pictures["left"], pictures["top"], pictures["right"], pictures["bottom"] = windows
         offsets, size = offsets_of(3 * aligned(files["width"], 8) * aligned(files["height"], 8))
         pictures["planes"] = buffer.address(gpu, size) + offsets
 
@@ -51,9 +49,10 @@ class CudaJpeg:
                 tables.append(table)
                 self._queue(plan, table, damaged[done:])
                 done += int(plan["pictures"])
-        finally:
+        except BaseException:
             gpu.mark().synchronize()
-        return pictures["source"], damaged == 0
+            raise
+        return Decoded(pictures["source"], damaged, tables)
 
     def _plan(self, pictures: npt.NDArray[Any]) -> tuple[npt.NDArray[Any], torch.Tensor]:
         """For as many of the pictures as the budget allows."""

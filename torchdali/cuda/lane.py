@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,11 +21,11 @@ from torchdali.cuda.clips import run_clips
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.jpeg import CudaJpeg
 from torchdali.cuda.nvjpeg import NvJpeg, most_bytes
-from torchdali.cuda.plane_buffers import PlaneBuffer, PlaneBuffers
+from torchdali.cuda.plane_buffers import PlaneBuffers
 from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group, Images, interleaved, within_budget
 from torchdali.media import pillow
-from torchdali.native.abi import CONSTANTS, STRUCTS
+from torchdali.native.abi import CONSTANTS, STRUCTS, raw, take
 from torchdali.transforms._op import SizeError
 
 JpegDecoder = NvJpeg | CudaJpeg
@@ -54,7 +54,6 @@ class Lane:
         self._tools = tools
         self._gpu = tools.gpu
         self._file_bytes = torch.empty(0, device="cpu")
-        self._last_use: Any = None
         self._read_threads = READ_THREADS
 
     def run(self, groups: list[Group], outcome: Outcome) -> Outcome:
@@ -70,37 +69,24 @@ class Lane:
             outcome.ready = self._gpu.mark()
         return outcome
 
-    def close(self) -> None:
-        # torch does not know that the decoders read the pinned buffer, and would hand it out again.
-        self._wait_for_file_bytes()
-
-    def _wait_for_file_bytes(self) -> None:
-        if self._last_use is not None:
-            self._last_use.synchronize()
-
     def _run_pixels(self, group: Group, outcome: Outcome) -> None:
         sizes = np.array([item.nbytes for item in group.items])
         for rows in within_budget(np.arange(len(sizes)), sizes):
             _uploaded, images = self._upload(rows, [group.items[row] for row in rows])
-            self._augment(group, [images], outcome)
+            self._augment(group, images, outcome)
 
     def _run_files(self, group: Group, outcome: Outcome) -> None:
         files = np.zeros(len(group.items), STRUCTS["TdFile"])
         _paths = _point_at(group.items, files)
         unread = np.arange(len(files))
         while len(unread):
-            self._wait_for_file_bytes()
             with outcome.timed("read"):
-                files[unread] = self._read(files[unread])
+                raw(files)[unread] = raw(self._read(take(files, unread)))
             full = files["layout"][unread] == CONSTANTS["NO_ROOM"]
             rows, unread = unread[~full], unread[full]
             self._measure_others(group, files, rows)
-            for part in within_budget(rows, most_bytes(files[rows])):
-                try:
-                    with self._tools.plane_buffers.borrowed(self._gpu) as buffer:
-                        self._run_part(group, files, part, buffer, outcome)
-                finally:
-                    self._last_use = self._gpu.mark()
+            for part in within_budget(rows, most_bytes(files)[rows]):
+                self._run_part(group, files, part, outcome)
 
     def _read(self, files: npt.NDArray[Any]) -> npt.NDArray[Any]:
         wanted = min(len(files) * _USUAL_FILE_BYTES, _MAX_READ_BUFFER)
@@ -123,75 +109,86 @@ class Lane:
                 files["width"][row], files["height"][row] = width, height
 
     def _run_part(
-        self,
-        group: Group,
-        files: npt.NDArray[Any],
-        rows: Ints,
-        buffer: PlaneBuffer,
-        outcome: Outcome,
+        self, group: Group, files: npt.NDArray[Any], rows: Ints, outcome: Outcome
     ) -> None:
-        jpeg, parts, plan = self._tools.jpeg, [], None
-        with outcome.timed("decode"):
-            taken = files["width"][rows] * files["height"][rows] <= pillow.pixel_limit()
-            taken &= jpeg.takes[files["layout"][rows]] if jpeg else False
-            started = {row: self._start_pillow(group, row, outcome) for row in rows[~taken]}
-            if jpeg and taken.any():
-                images, decoded, plan = self._run_jpegs(
-                    jpeg, group, files[rows[taken]], rows[taken], buffer
-                )
-                parts.append(images if decoded.all() else images[decoded])
-                outcome.decoded[jpeg.name] += int(decoded.sum())
-                for row in images.rows[~decoded]:
-                    started[row] = self._start_pillow(group, row, outcome)
-
-            arrays = {}
-            for row in sorted(started):
-                result = started[row].result()
-                if isinstance(result, DecodeError):
-                    outcome.failures[int(group.slots[row])] = result
-                else:
-                    arrays[row] = result
-            if arrays:
-                _uploaded, images = self._upload(np.array(list(arrays)), list(arrays.values()))
-                parts.append(images)
-                outcome.decoded["cpu"] += len(arrays)
-        self._augment(group, parts, outcome, plan)
-
-    def _start_pillow(self, group: Group, row: int, outcome: Outcome) -> Future[Any]:
-        arguments = group.items[row], group.names[row], group.exif_transpose, outcome.notes
-        return self._tools.pillow_threads.submit(_decode_or_fail, *arguments)
+        """Pillow goes first, so that nothing that the lanes share is held while it works."""
+        jpeg = self._tools.jpeg
+        taken = files["width"][rows] * files["height"][rows] <= pillow.pixel_limit()
+        taken &= jpeg.takes[files["layout"][rows]] if jpeg else False
+        if group.exif_transpose:
+            orientation = _orientations(group, rows, taken & (files["has_app1"][rows] != 0))
+            taken &= orientation > 0
+        else:
+            orientation = np.ones_like(rows)
+        left = rows
+        if jpeg and taken.any():
+            jpegs = _upright(files, rows[taken], orientation[taken])
+            left = self._run_jpegs(jpeg, group, files, jpegs, rows[~taken], outcome)
+        _uploaded, parts = self._by_pillow(group, left, outcome)
+        if parts:
+            self._augment(group, parts[0], outcome)
+            outcome.decoded["cpu"] += len(parts[0].rows)
 
     def _run_jpegs(
         self,
         jpeg: JpegDecoder,
         group: Group,
         files: npt.NDArray[Any],
-        rows: Ints,
-        buffer: PlaneBuffer,
-    ) -> tuple[Images, npt.NDArray[np.bool_], Plan | None]:
-        """The images, which of them are sound, and their plan if the decoder has needed it."""
-        orientation, readable = np.ones_like(rows), np.ones_like(rows, bool)
-        for at in np.flatnonzero(files["has_app1"] & group.exif_transpose):
+        jpegs: Images,
+        others: Ints,
+        outcome: Outcome,
+    ) -> Ints:
+        """Finishes both kinds in one go. It gives the rows that Pillow has to do after all."""
+        _uploaded, parts = self._by_pillow(group, others, outcome)
+        images = Images.join([jpegs, *parts])
+        try:
+            with outcome.timed("augment"):
+                plan = Plan(group, images)
+        except SizeError:  # Pillow tells whether that file is too small or bad
+            return images.rows
+
+        own = np.searchsorted(images.rows, jpegs.rows) if parts else slice(None)
+        try:
+            with self._tools.plane_buffers.borrowed(self._gpu) as buffer:
+                with outcome.timed("decode"):
+                    windows = plan.windows(self._gpu)[:, own]
+                    decoded = jpeg.decode(take(files, jpegs.rows), buffer, windows)
+                raw(images.sources)[own] = raw(decoded.sources)
+                self._augment(group, images, outcome, plan)
+        finally:
+            with outcome.timed("decode"):
+                self._gpu.mark().synchronize()  # which also frees the files' bytes
+        failed = jpegs.rows[decoded.failed != 0]
+        outcome.decoded[jpeg.name] += len(jpegs.rows) - len(failed)
+        outcome.decoded["cpu"] += len(images.rows) - len(jpegs.rows)
+        if len(failed):
+            outcome.withdraw(group.slots[failed])
+            outcome.augmented["gpu"] -= len(failed)
+        return failed
+
+    def _by_pillow(self, group: Group, rows: Ints, outcome: Outcome) -> tuple[Any, list[Images]]:
+        """As `_upload`, with no part if no file is sound."""
+        if not len(rows):
+            return None, []
+
+        def decode(row: int) -> npt.NDArray[np.uint8] | DecodeError:
             try:
-                orientation[at] = pillow.header(group.items[rows[at]], "", True)[2]
-            except DecodeError:
-                readable[at] = False
+                source, name = group.items[row], group.names[row]
+                return np.asarray(pillow.decode(source, name, group.exif_transpose, outcome.notes))
+            except DecodeError as error:
+                return error._detached()
 
-        turned = orientation > 4
-        height = np.where(turned, files["width"], files["height"])
-        width = np.where(turned, files["height"], files["width"])
-        plan = None
-
-        def windows() -> Ints:
-            nonlocal plan
-            try:
-                plan = Plan(group, rows, height, width, orientation)
-            except SizeError:  # it is raised again later, unless that file turns out to be bad
-                return np.stack([0 * rows, 0 * rows, files["width"], files["height"]])
-            return plan.windows()
-
-        sources, decoded = jpeg.decode(files, buffer, windows)
-        return Images(rows, sources, height, width, orientation), readable & decoded, plan
+        arrays = {}
+        with outcome.timed("decode"):
+            for row, result in zip(rows, self._tools.pillow_threads.map(decode, rows), strict=True):
+                if isinstance(result, DecodeError):
+                    outcome.failures[int(group.slots[row])] = result
+                else:
+                    arrays[row] = result
+            if not arrays:
+                return None, []
+            buffer, images = self._upload(np.array(list(arrays)), list(arrays.values()))
+        return buffer, [images]
 
     def _upload(self, rows: Ints, arrays: list[Any]) -> tuple[torch.Tensor, Images]:
         """The images, and the buffer that must outlive their launch."""
@@ -202,21 +199,29 @@ class Lane:
         return buffer, Images(rows, sources, height, width, np.ones_like(rows))
 
     def _augment(
-        self, group: Group, parts: list[Images], outcome: Outcome, plan: Plan | None = None
+        self, group: Group, images: Images, outcome: Outcome, plan: Plan | None = None
     ) -> None:
-        count = sum(len(part.rows) for part in parts)
-        if count:
-            with outcome.timed("augment"):
-                images, memory_format = Images.join(parts), self._tools.memory_format
-                outcome.pieces += augment(self._gpu, group, images, memory_format, plan)
-            outcome.augmented["gpu"] += count
+        with outcome.timed("augment"):
+            outcome.pieces += augment(self._gpu, group, images, self._tools.memory_format, plan)
+        outcome.augmented["gpu"] += len(images.rows)
 
 
-def _decode_or_fail(*arguments: Any) -> npt.NDArray[np.uint8] | DecodeError:
-    try:
-        return np.asarray(pillow.decode(*arguments))
-    except DecodeError as error:
-        return error._detached()
+def _orientations(group: Group, rows: Ints, tagged: npt.NDArray[np.bool_]) -> Ints:
+    """0 for a file whose metadata Pillow fails on."""
+    orientation = np.ones_like(rows)
+    for at in np.flatnonzero(tagged):
+        try:
+            orientation[at] = pillow.header(group.items[rows[at]], "", True)[2]
+        except DecodeError:
+            orientation[at] = 0
+    return orientation
+
+
+def _upright(files: npt.NDArray[Any], rows: Ints, orientation: Ints) -> Images:
+    """Those files' images, still without their sources."""
+    height, width, turned = files["height"][rows], files["width"][rows], orientation > 4
+    sides = np.where(turned, width, height), np.where(turned, height, width)
+    return Images(rows, np.zeros(len(rows), STRUCTS["TdSource"]), *sides, orientation)
 
 
 def _point_at(items: list[Any], files: npt.NDArray[Any]) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import torch
 from torchdali.core.draws import Ints
 from torchdali.cuda.gpu import Gpu, aligned, offsets_of
 from torchdali.cuda.plane_buffers import PlaneBuffer
-from torchdali.cuda.work import interleaved
+from torchdali.cuda.work import Decoded, interleaved
 from torchdali.native import library
 from torchdali.native.abi import CONSTANTS, STRUCTS
 
@@ -68,14 +67,13 @@ class NvJpeg:
         """
         return (layout != _GREY) & ((layout != _444) | (not self.hardware))
 
-    def decode(
-        self, files: npt.NDArray[Any], buffer: PlaneBuffer, windows: Callable[[], Ints]
-    ) -> tuple[npt.NDArray[Any], npt.NDArray[np.bool_]]:
-        """Each file's TdSource, and whether it was decoded. nvJPEG gains nothing from a window."""
+    def decode(self, files: npt.NDArray[Any], buffer: PlaneBuffer, windows: Ints) -> Decoded:
+        """nvJPEG gains nothing from a window."""
         planes = Planes(self, files)
         jpegs, sources = planes.place(buffer.address(self._gpu, planes.size))
+        buffer.last_use.synchronize()  # the engines wait for no stream
         self.submit(jpegs)
-        return sources, jpegs["decoded"] != 0
+        return Decoded(sources, jpegs["decoded"] == 0)
 
     def submit(self, jpegs: npt.NDArray[Any]) -> None:
         gpu = self._gpu

@@ -34,8 +34,9 @@ class _Axis:
 
     def __init__(self, length: Ints) -> None:
         self.length = self.extent = length
-        self.offset = self.base = np.zeros_like(length)
-        self.step = np.ones_like(length)
+        self.offset: Ints | int = 0
+        self.base: Ints | int = 0
+        self.step: Ints | int = 1
 
     def crop(self, start: Ints, length: Ints) -> None:
         self.offset, self.length = self.offset + self.step * start, length

@@ -27,12 +27,11 @@ class PlaneBuffer:
         self.last_use: Any = None
 
     def address(self, gpu: Gpu, size: int) -> int:
-        """Of `size` bytes that nothing queued uses, since the engines wait for no stream."""
+        """Of `size` bytes for work on the stream. Any other writer first waits for `last_use`."""
         if len(self.memory) < size:
             self.memory = torch.empty(0, device="cpu")
             self.memory = scratch_for(gpu, size)
             self.last_use = gpu.mark()  # the block may be a recycled one
-        self.last_use.synchronize()
         return self.memory.data_ptr()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -33,6 +33,8 @@ class Group:
     keys: Keys
     # Clips have one. Their items are `EncodedClip`s or [T, H, W, C] arrays, all of one length.
     layout: str | None = None
+    # Where it joins batches, each has so many slots, and gets tensors of its own.
+    batch_stride: int = 1 << 62
 
     @property
     def of_videos(self) -> bool:
@@ -60,6 +62,14 @@ class Images:
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         joined = Images(*map(np.concatenate, columns))
         return joined[np.argsort(joined.rows)]
+
+
+class Decoded(NamedTuple):
+    """What a JPEG decoder has queued. It has to be kept until the stream has done that."""
+
+    sources: npt.NDArray[Any]  # TdSource
+    failed: npt.NDArray[Any]  # by file, not 0 if it has; final once the work is done
+    staging: Any = None
 
 
 def interleaved(addresses: Ints, row_bytes: Any, channels: int, value_bytes: int = 1) -> Any:

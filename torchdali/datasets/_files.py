@@ -65,7 +65,8 @@ class Folder:
         listed = type(view).__getitem__ is datasets.DatasetFolder.__getitem__
         samples = view.samples if listed and view.target_transform is None else view
         paths, targets = zip(*map(samples.__getitem__, indices.tolist()), strict=True)
-        yield Selection(self, rows, list(map(os.fsdecode, paths)), targets)
+        texts = paths if set(map(type, paths)) == {str} else map(os.fsdecode, paths)
+        yield Selection(self, rows, list(texts), targets)
 
 
 class _Chosen:

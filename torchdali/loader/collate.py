@@ -11,6 +11,7 @@ import torch
 from torch.utils.data._utils import collate as torch_collate
 from torchvision import tv_tensors
 
+from torchdali.core.draws import Ints
 from torchdali.core.outcome import Piece
 from torchdali.core.tree import map_leaves, record_fields, with_fields
 from torchdali.loader.job import Job, Slot
@@ -50,6 +51,9 @@ class Finished:
             piece = self._pieces[self._piece_of[column[0]]]
             if piece.slots.tolist() == list(column):
                 return self._formatted(piece.pixels)
+            runs = self._runs(np.array(column))
+            if len({(run.shape[1:], run.dtype) for run in runs}) == 1:
+                return self._formatted(torch.cat(runs))
         if not all(issubclass(kind, (Slot, torch.Tensor)) for kind in kinds):
             raise TypeError(_MIXED)
         device = self._options.device
@@ -66,6 +70,15 @@ class Finished:
                     "collate_fn such as `lambda batch: tuple(zip(*batch))`."
                 )
         return self._formatted(torch.stack([image.as_subclass(torch.Tensor) for image in images]))
+
+    def _runs(self, slots: Ints) -> list[torch.Tensor]:
+        """Those images, as the fewest slices of pieces."""
+        pieces, rows = self._piece_of[slots], self._row_of[slots]
+        starts = np.flatnonzero((np.diff(pieces) != 0) | (np.diff(rows) != 1)) + 1
+        return [
+            self._pieces[pieces[start]].pixels[int(rows[start]) : int(rows[end - 1]) + 1]
+            for start, end in itertools.pairwise([0, *starts.tolist(), len(slots)])
+        ]
 
     def _name(self, item: Any) -> str:
         known = isinstance(item, Slot)

@@ -38,6 +38,7 @@ class FileFetcher:
         self._recipes = {one: recipe for one, recipe in recipes.items() if recipe}
         # If the GPU does everything, a batch is a list of paths and needs no worker.
         self.is_native = len(self._recipes) == len(recipes)
+        self._only_paths = not any(one.transforms_targets for one in self.chains)
 
     def __call__(self, task: Task) -> Job:
         count = len(task.indices)
@@ -46,7 +47,8 @@ class FileFetcher:
         targets = _in_batch_order(selections, lambda one: one.targets)
         if self.is_native:
             samples = list(zip(map(Slot, range(count)), targets, strict=True))
-            return Job(task, samples, list(range(count)), self._groups(task, selections))
+            groups = self._groups(task, selections)
+            return Job(task, samples, list(range(count)), groups, only_paths=self._only_paths)
         preparation = Preparation(task, self._route)
         images = _in_batch_order(selections, self._images)
         for (image, chain), target in zip(images, targets, strict=True):
@@ -72,7 +74,7 @@ class FileFetcher:
 
 
 def _in_batch_order(selections: list[Selection], column: Callable[[Selection], Any]) -> list[Any]:
-    values = [value for one in selections for value in column(one)]
+    values = list(itertools.chain.from_iterable(map(column, selections)))
     if len(selections) < 2:
         return values
     order = np.argsort(np.concatenate([one.rows for one in selections]))

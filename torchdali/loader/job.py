@@ -34,6 +34,7 @@ class Job:
     owners: list[int]  # by slot, the sample that holds it
     groups: list[Group] = field(default_factory=list)  # what the GPU is still to do
     outcome: Outcome = field(default_factory=Outcome)  # what the CPU has done
+    only_paths: bool = False  # it is from a dataset of files, and ran none of the user's code
 
     @property
     def size(self) -> int:

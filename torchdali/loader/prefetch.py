@@ -10,6 +10,7 @@ from concurrent import futures
 from typing import NamedTuple
 
 from torchdali.core.outcome import Outcome
+from torchdali.cuda.bundle import can_join
 from torchdali.cuda.executor import VIDEO_LANES, Executor
 from torchdali.cuda.gpu import gpu_for
 from torchdali.loader.job import Job, Plain
@@ -20,12 +21,15 @@ AHEAD = 2
 # Batches of videos go further ahead, until this many videos or bytes of frames are under way. A
 # video is one engine's work, and a GPU has up to eight of those.
 _VIDEOS_AHEAD, _VIDEO_BYTES_AHEAD = 64, 3 << 29
+# Small batches of files count as one, up to this many batches, images or bytes of finished pixels.
+_BUNDLE_BATCHES, _BUNDLE_IMAGES, _BUNDLE_BYTES = 8, 128, 80 << 20
 
 
 class _Entry(NamedTuple):
     fetched: Job | Plain | Exception
     future: futures.Future[Outcome] | None = None
     share: float = 1.0  # of what may be under way
+    counts: bool = True  # only the last of a bundle does
 
 
 def _share_of(job: Job, workers: int) -> float:
@@ -62,6 +66,7 @@ class Prefetcher(Iterator[Job | Plain]):
         self._queue: deque[_Entry] = deque()
         self._executor: Executor | None = None
         self._stalled = False
+        self._bundle = 1
 
     def __next__(self) -> Job | Plain:
         start = time.perf_counter()
@@ -80,25 +85,41 @@ class Prefetcher(Iterator[Job | Plain]):
                 raise fetched
             if future:
                 future.result()
+                self._size_bundles(fetched)
             return fetched
         finally:
             del fetched, future  # or an exception's traceback would keep this object's threads
+
+    def _size_bundles(self, delivered: Job | Plain) -> None:
+        self._bundle = 1
+        if isinstance(delivered, Job) and delivered.only_paths and delivered.outcome.pieces:
+            size = sum(piece.pixels.nbytes for piece in delivered.outcome.pieces)
+            self._bundle = max(
+                1, min(_BUNDLE_BATCHES, _BUNDLE_IMAGES // delivered.size, _BUNDLE_BYTES // size)
+            )
 
     def _fill(self) -> None:
         # Only GPU work gains from running ahead. Anything else is fetched when torch would.
         while not self._queue or (self._queue[-1].future and self._has_room()):
             try:
-                fetched = next(self._source)
+                self._start_bundle()
             except StopIteration:
                 self._source = iter(())
                 return
             except Exception as error:
                 self._queue.append(_Entry(error))
-            else:
-                self._queue.append(self._submit(fetched))
+
+    def _start_bundle(self) -> None:
+        fetched: list[Job | Plain] = []
+        try:
+            while len(fetched) < self._bundle:
+                fetched.append(next(self._source))
+        finally:
+            self._queue += self._submit_together(fetched) or map(self._submit, fetched)
 
     def _has_room(self) -> bool:
-        return len(self._queue) <= AHEAD or sum(entry.share for entry in self._queue) < 1
+        under_way = sum(entry.counts for entry in self._queue)
+        return under_way <= AHEAD or sum(entry.share for entry in self._queue) < 1
 
     def _submit(self, fetched: Job | Plain) -> _Entry:
         options = self._options
@@ -110,6 +131,21 @@ class Prefetcher(Iterator[Job | Plain]):
         # The lane's thread then drops the last hold on a worker's bytes, and pays for unmapping.
         share, groups, fetched.groups = _share_of(fetched, self._workers), fetched.groups, []
         return _Entry(fetched, self._executor.submit(groups, fetched.outcome), share)
+
+    def _submit_together(self, fetched: list[Job | Plain]) -> list[_Entry]:
+        """Gives nothing if they are no bundle."""
+        jobs = [job for job in fetched if isinstance(job, Job) and len(job.groups) == 1]
+        if self._executor is None or len(jobs) < max(len(fetched), 2):
+            return []
+        if sum(job.size for job in jobs) > _BUNDLE_IMAGES:
+            return []
+        if not all(can_join(jobs[0].groups[0], job.groups[0]) for job in jobs):
+            return []
+        results = self._executor.submit_together([(job.groups.pop(), job.outcome) for job in jobs])
+        return [
+            _Entry(job, future, counts=job is jobs[-1])
+            for job, future in zip(jobs, results, strict=True)
+        ]
 
     def close(self) -> None:
         self._source = iter(())

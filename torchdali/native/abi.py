@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # An installed package holds its sources, and a checkout has them beside it.
@@ -27,3 +28,13 @@ def _parse(header: str) -> tuple[dict[str, int], dict[str, np.dtype[Any]]]:
 
 
 CONSTANTS, STRUCTS = _parse((CSRC / "torchdali.h").read_text(encoding="utf-8"))
+_RAW = {kind.itemsize: np.dtype(f"V{kind.itemsize}") for kind in STRUCTS.values()}
+
+
+def raw(structs: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """A view without the fields, which NumPy would copy one by one."""
+    return structs.view(_RAW[structs.itemsize])
+
+
+def take(structs: npt.NDArray[Any], rows: Any) -> npt.NDArray[Any]:
+    return raw(structs)[rows].view(structs.dtype)

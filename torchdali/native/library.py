@@ -34,6 +34,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "nvdec_create": (c_int, c_int64, c_void_p),
     "nvdec_decode": (c_int, c_void_p, c_void_p, c_void_p, c_int64),
     "augment_layout": (c_int64, c_void_p, c_int64),
+    "augment_windows": (None, c_void_p, c_void_p, c_int64, c_void_p),
     "augment": (c_int, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_void_p),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,11 +82,13 @@ class Normalize(PixelOp):
         return self.functional.normalize(image, list(self.mean), list(self.std))
 
     def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
-        mean, std = (
-            tuple(torch.tensor(values, dtype=form.dtype, device="cpu").tolist())
-            for values in (self.mean, self.std)
-        )
+        mean, std = _rounded(self.mean, form.dtype), _rounded(self.std, form.dtype)
         return [Math("subtract", mean, form.dtype), Math("divide", std, form.dtype)]
+
+
+@functools.lru_cache(maxsize=256)
+def _rounded(values: tuple[float, ...], dtype: torch.dtype) -> tuple[float, ...]:
+    return tuple(torch.tensor(values, dtype=dtype, device="cpu").tolist())
 
 
 def _lower_to_dtype(transform: Any, v2: bool) -> Op | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from torchdali.core.draws import Ints, Keys, Units, derive, uniform
 from torchdali.transforms._op import Form, Op, PixelOp, SizeError, size_of
-from torchdali.transforms._steps import Step, size_after
+from torchdali.transforms._steps import Flip, Math, Step, size_after
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,14 @@ def trace(recipe: Recipe, keys: Keys, height: Ints, width: Ints) -> Trace:
     for place, op in enumerate(recipe.ops, recipe.first):
         parameters = op.draw(units(op, place, keys), height, width)
         for step in op.steps(parameters, height, width, form):
+            steps.append(step)
+            if isinstance(step, (Flip, Math)):
+                continue
             height, width = size_after(step, height, width)
             smaller = np.minimum(height, width)
             if smaller.min() < 1:
                 problem = f"{op.name} leaves no pixels of it. Change the size, or leave it out"
                 raise SizeError(int(smaller.argmin()), problem)
-            steps.append(step)
         form = op.form_after(form)
     return Trace(steps, height, width, form)
 

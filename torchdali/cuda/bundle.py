@@ -1,0 +1,64 @@
+"""Taking several small batches through the GPU as one, since most of Python's cost is per call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+
+import numpy as np
+
+from torchdali.core.outcome import Outcome
+from torchdali.cuda.work import Group
+
+_STRIDE = 1 << 32
+
+
+def can_join(one: Group, other: Group) -> bool:
+    """For groups of image files."""
+    return one.recipe == other.recipe and one.exif_transpose == other.exif_transpose
+
+
+def run_together(
+    run: Callable[[list[Group], Outcome], Outcome],
+    batches: list[tuple[Group, Outcome]],
+    futures: list[Future[Outcome]],
+) -> None:
+    groups, outcomes = zip(*batches, strict=True)
+    try:
+        whole = run([_joined(groups)], Outcome())
+    except Exception:
+        whole = None  # each batch then runs alone, so that the error comes at its own
+    if whole is not None:
+        _share_out(whole, outcomes)
+    for (group, outcome), future in zip(batches, futures, strict=True):
+        try:
+            future.set_result(outcome if whole else run([group], outcome))
+        except BaseException as error:
+            future.set_exception(error)
+
+
+def _joined(groups: tuple[Group, ...]) -> Group:
+    return replace(
+        groups[0],
+        items=[item for group in groups for item in group.items],
+        names=[name for group in groups for name in group.names],
+        slots=np.concatenate([group.slots + n * _STRIDE for n, group in enumerate(groups)]),
+        keys=np.concatenate([group.keys for group in groups]),
+        batch_stride=_STRIDE,
+    )
+
+
+def _share_out(whole: Outcome, outcomes: tuple[Outcome, ...]) -> None:
+    """Counts, times and warnings go with the first."""
+    for piece in whole.pieces:
+        owner = outcomes[piece.slots[0] // _STRIDE]
+        piece.slots = piece.slots % _STRIDE
+        owner.pieces.append(piece)
+    for slot, error in whole.failures.items():
+        outcomes[slot // _STRIDE].failures[slot % _STRIDE] = error
+    for outcome in outcomes:
+        outcome.ready = whole.ready
+    first = outcomes[0]
+    first.decoded, first.augmented = whole.decoded, whole.augmented
+    first.seconds, first.notes = whole.seconds, whole.notes

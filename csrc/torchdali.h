@@ -36,9 +36,10 @@ struct TdFile {
   int64_t layout;
   int64_t data;    // the copy in the buffer
   int64_t size;    // up to and including the end-of-image marker
-  int64_t width;   // also for TD_OTHER if a JPEG frame header was reached, else 0
+  int64_t width;   // also for TD_OTHER if a JPEG's or PNG's header was reached, else 0
   int64_t height;
   int64_t has_app1;  // EXIF or XMP, either of which may hold an orientation
+  int64_t room;      // the most bytes that its pixels take on the GPU, whichever decoder gets it
 };
 
 // `capacity` is at least TD_MAX_FILE_BYTES, so every call gets at least one file further.
@@ -178,7 +179,7 @@ struct TdItem {
   int64_t channel_stride;  // elements
   int64_t row_stride;
   int64_t column_stride;
-  int64_t first_block;  // set by td_augment_layout
+  int64_t first_block;
 };
 
 struct TdInstruction {
@@ -190,7 +191,6 @@ struct TdInstruction {
 struct TdPass {
   int64_t filter;
   int64_t fixed_point;  // Pillow's 22-bit arithmetic on bytes, else float32
-  int64_t reads_video;  // some source is TD_FROM_VIDEO; then none is TD_FROM_YCBCR
   int64_t border;
   double fill[3];
   int64_t fill_at;    // the instruction at which padding joins the program
@@ -201,28 +201,55 @@ struct TdPass {
   int64_t channels;
 };
 
-// Deals thread blocks to `items`, which are in host memory, and returns their number.
-TD_API int64_t td_augment_layout(TdItem* items, int64_t count);
-// The source pixels that a pass reads, as rows of left, top, right and bottom. `second` has the
-// items of the pass that filters the other axis, or is null.
-TD_API void td_augment_windows(const TdItem* first, const TdItem* second, int64_t count,
-                               int64_t* windows);
-// `items` are in device memory.
-TD_API int td_augment(const TdPass* pass, const TdItem* items, int64_t count, int64_t blocks,
-                      int64_t device, void* stream);
+// What becomes of an image's geometry, and the columns that each takes, in this order.
+enum {
+  TD_CROP = 0,    // top, left, height, width
+  TD_PAD = 1,     // top, left, bottom, right
+  TD_FLIP_X = 2,  // whether
+  TD_FLIP_Y = 3,
+  TD_RESAMPLE = 4,    // height, width, whether the vertical pass is first
+  TD_NEXT_STAGE = 5,  // the moves so far are one pass, or two if they resample
+  TD_END = 6,
+};
 
-// ------------------------------------------------------------------------- our JPEG decoder
+// A batch's passes. All addresses are on the host.
+struct TdChain {
+  int64_t count;   // images
+  int64_t length;  // passes
+  int64_t passes;
+  int64_t moves;
+  int64_t columns;  // `count` values each: transposed, upright height and width, then the moves'
+  int64_t items;    // room for `count` of each pass
+  int64_t scratch_size;  // out: for the images between passes
+  int64_t second_half;   // out: an offset into that
+};
 
-struct TdPicture {
-  int64_t data;  // and size: as td_read gave them, all within one of its buffers
-  int64_t size;
-  int64_t left;  // only the pixels of this half-open window are sure to be written
+// Half-open.
+struct TdWindow {
+  int64_t left;
   int64_t top;
   int64_t right;
   int64_t bottom;
-  int64_t planes;   // device memory for three planes, each with sides rounded up to 8
-  TdSource source;  // out
 };
+
+struct TdTarget {
+  int64_t address;
+  int64_t image_bytes;
+  int64_t channel_stride;  // elements
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+// Makes the items, and gives what they read of each source.
+TD_API void td_augment_plan(TdChain* chain, TdWindow* windows);
+// Gives the items their addresses. The sources do not mix TD_FROM_VIDEO with TD_FROM_YCBCR. An image
+// takes the next place in the target that `target_of` names, or in the first if that is null.
+TD_API void td_augment_bind(const TdChain* chain, const TdSource* sources, int64_t scratch,
+                            const TdTarget* targets, const int64_t* target_of);
+// Queues the passes. `uploaded` is a copy of the items in device memory.
+TD_API int td_augment(const TdChain* chain, const TdItem* uploaded, int64_t device, void* stream);
+
+// ------------------------------------------------------------------------- our JPEG decoder
 
 // One call's work. Its other fields are offsets and counts that only the library reads.
 struct TdDecode {
@@ -232,6 +259,7 @@ struct TdDecode {
   int64_t data;
   int64_t data_size;
   int64_t scans;
+  int64_t segments;
   int64_t tiles;
   int64_t block_groups;
   int64_t expands;
@@ -246,10 +274,13 @@ struct TdDecode {
   int64_t coefficients_at;
 };
 
-// Covers at least one picture, and as many as fit into `budget` bytes of scratch. If table_size
-// comes out above `capacity`, the table is incomplete.
-TD_API int td_decode_plan(TdPicture* pictures, int64_t count, int64_t budget, uint8_t* table,
-                          int64_t capacity, TdDecode* plan);
-// Queues the work. `table` and `damaged`, which gets an int32_t a picture, are pinned memory.
+// Covers at least one file, and as many as fit into `budget` bytes of scratch. They are as td_read
+// gave them, all in one of its buffers. Each gets its `room` from `planes` on, in device memory,
+// and only the pixels of its window are sure to be written. If table_size comes out above
+// `capacity`, the table is incomplete.
+TD_API int td_decode_plan(const TdFile* files, const TdWindow* windows, int64_t count,
+                          int64_t planes, int64_t budget, uint8_t* table, int64_t capacity,
+                          TdSource* sources, TdDecode* plan);
+// Queues the work. `table` and `damaged`, which gets an int32_t a file, are pinned memory.
 TD_API int td_decode(const TdDecode* plan, const uint8_t* table, uint8_t* scratch,
                      int32_t* damaged, int64_t device, void* stream);

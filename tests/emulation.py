@@ -21,7 +21,7 @@ from torchdali.native.library import Library
 _STAND_INS = Path(__file__).parent / "csrc"
 DECODER_SOURCES = [CSRC / f"jpeg/{name}.cpp" for name in ("frame", "header", "scan")]
 DECODER_SOURCES += [CSRC / "error.cpp", CSRC / "decode/plan.cpp", _STAND_INS / "host_decode.cpp"]
-SOURCES = [CSRC / f"{name}.cpp" for name in ("io/read", "augment/layout", "augment/window")]
+SOURCES = [CSRC / f"{name}.cpp" for name in ("io/read", "augment/plan")]
 SOURCES += [_STAND_INS / "host_augment.cpp", *DECODER_SOURCES]
 
 
@@ -40,7 +40,9 @@ class HostGpu(Gpu):
     def __init__(self, library):
         self.device = torch.device("cpu", 0)
         self.library = library
-        self.stream_handle = 0
+
+    def current_stream(self):
+        return 0
 
     def adopt_thread(self):
         pass

@@ -1,4 +1,4 @@
-#include "augment/pass.h"
+#include "augment/sequence.h"
 #include "cuda_check.h"
 
 namespace td {
@@ -12,21 +12,22 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   run_thread<T, Planar>(pass, items, count, blockIdx.x, threadIdx.x);
 }
 
-template <int Planar>
-auto kernel_for(const TdPass& pass) {
-  return pass.fixed_point ? augment<int, Planar> : augment<float, Planar>;
+template <class T, int Planar>
+auto kernel_for(Variant<T, Planar>) {
+  return augment<T, Planar>;
 }
 
 }  // namespace td
 
-int td_augment(const TdPass* pass, const TdItem* items, int64_t count, int64_t blocks,
-               int64_t device, void* stream) {
+int td_augment(const TdChain* chain, const TdItem* uploaded, int64_t device, void* stream) {
+  const auto launch = [&](auto variant, const TdPass& pass, const TdItem* items, int64_t blocks) {
+    const auto kernel = td::kernel_for(variant);
+    kernel<<<static_cast<unsigned>(blocks), td::kThreads, 0, static_cast<cudaStream_t>(stream)>>>(
+        pass, items, static_cast<int>(chain->count));
+    td::check(cudaGetLastError(), "launching the augmentation kernel");
+  };
   return td::guarded([&] {
     td::check(cudaSetDevice(static_cast<int>(device)), "selecting the GPU");
-    const auto kernel = pass->reads_video ? td::kernel_for<TD_FROM_VIDEO>(*pass)
-                                          : td::kernel_for<TD_FROM_YCBCR>(*pass);
-    kernel<<<static_cast<unsigned>(blocks), td::kThreads, 0, static_cast<cudaStream_t>(stream)>>>(
-        *pass, items, static_cast<int>(count));
-    td::check(cudaGetLastError(), "launching the augmentation kernel");
+    td::queue_passes(*chain, uploaded, launch);
   });
 }

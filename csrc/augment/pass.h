@@ -23,6 +23,10 @@ TD_INLINE int tiles_across(const TdItem& item) {
   return (static_cast<int>(item.width) - 1) / tile_width(item) + 1;
 }
 
+TD_INLINE int64_t blocks_for(const TdItem& item) {
+  return tiles_across(item) * ((item.height - 1) / tile_height(item) + 1);
+}
+
 // Filters the lines first_line, first_line + line_step, ... at one position. T is int for
 // fixed-point arithmetic.
 template <class T, int Format>
@@ -106,9 +110,7 @@ TD_INLINE void run_thread(const TdPass& pass, const TdItem* items, int count, in
   const int line_step = vertical ? kLanes : 1;
   const int lines = static_cast<int>(vertical ? item.width : item.height);
   Pixel<float> pixels[kLines];
-  if (Planar == TD_FROM_YCBCR && item.source.format == Planar && has_full_chroma(item.source)) {
-    filter_lines<T, kFromFullYCbCr>(pass, item, position, first_line, line_step, lines, pixels);
-  } else if (item.source.format == Planar) {
+  if (item.source.format == Planar) {
     filter_lines<T, Planar>(pass, item, position, first_line, line_step, lines, pixels);
   } else if (std::is_same<T, int>::value || item.source.format == TD_FROM_BYTES) {
     filter_lines<T, TD_FROM_BYTES>(pass, item, position, first_line, line_step, lines, pixels);

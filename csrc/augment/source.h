@@ -81,25 +81,14 @@ TD_INLINE Pixel<int> video_pixel(const TdSource& source, int64_t offset, int x, 
            level(times(by.blue_cb, cb))}};
 }
 
-// TD_FROM_YCBCR where all planes have the full resolution and one row stride.
-constexpr int kFromFullYCbCr = -1;
-
-TD_INLINE bool has_full_chroma(const TdSource& source) {
-  return !(source.chroma_shift_x | source.chroma_shift_y) &&
-         source.chroma_row_stride == source.row_stride;
-}
-
 // `offset` is that of (x, y) in each plane that has the full resolution.
 template <class T, int Format>
 TD_INLINE Pixel<T> fetch(const TdSource& source, int64_t offset, int x, int y) {
   Pixel<T> pixel;
-  if constexpr (Format == TD_FROM_YCBCR || Format == kFromFullYCbCr) {
-    const auto chroma = [&](int64_t plane) -> int {
-      if constexpr (Format == kFromFullYCbCr) return load<uint8_t>(plane + offset);
-      else return chroma_at(source, plane, x, y);
-    };
+  if constexpr (Format == TD_FROM_YCBCR) {
     const int luma = load<uint8_t>(source.plane[0] + offset);
-    const int cb = chroma(source.plane[1]) - 128, cr = chroma(source.plane[2]) - 128;
+    const int cb = chroma_at(source, source.plane[1], x, y) - 128;
+    const int cr = chroma_at(source, source.plane[2], x, y) - 128;
     // JFIF's matrix, in 16 fractional bits.
     pixel.c[0] = static_cast<T>(clamp(luma + ((91881 * cr + 32768) >> 16), 0, 255));
     pixel.c[1] = static_cast<T>(clamp(luma + ((32768 - 22554 * cb - 46802 * cr) >> 16), 0, 255));

@@ -12,12 +12,12 @@ class Code {
   static constexpr int kEndOfBlock = 127;
 
   TD_DEVICE explicit Code(uint32_t packed) : packed_(packed) {}
-  TD_DEVICE Code(int bits, int size, int move) : packed_(move << 9 | size << 5 | bits) {}
+  TD_DEVICE Code(int bits, int size, int move) : packed_(size << 12 | move << 5 | bits) {}
 
   TD_DEVICE uint32_t packed() const { return packed_; }
   TD_DEVICE int bits() const { return packed_ & 31; }
-  TD_DEVICE int size() const { return packed_ >> 5 & 15; }
-  TD_DEVICE int move() const { return packed_ >> 9; }
+  TD_DEVICE int size() const { return packed_ >> 12 & 15; }
+  TD_DEVICE int move() const { return packed_ >> 5 & 127; }
   TD_DEVICE int length() const { return bits() - size(); }
 
   // `window` has the code in its highest bits.
@@ -50,7 +50,9 @@ struct Entry {
   uint32_t packed;  // 0 if the first code is longer than the index
 
   TD_DEVICE static Entry of(Code first, Code run) { return {run.packed() << 16 | first.packed()}; }
-  TD_DEVICE static Entry of(Code only) { return of(only, Code(only.packed() & ~(15 << 5))); }
+  TD_DEVICE static Entry of(Code only) { return of(only, Code(only.packed() & 0xFFF)); }
+  // The highest entry whose whole run belongs to a block with `room` places left.
+  TD_DEVICE static uint32_t limit_for(int room) { return (uint32_t(smaller(room, 16)) << 28) - 1; }
   TD_DEVICE Code first() const { return Code(packed & 0xFFFF); }
   TD_DEVICE Code run() const { return Code(packed >> 16); }
 };

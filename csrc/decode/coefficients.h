@@ -5,6 +5,36 @@
 
 namespace td {
 
+// Gathers a thread's coefficients in fours, since each write costs as much as several codes. The
+// memory starts as zeros, and the next chunk's thread may add to the last four.
+class CoefficientWriter {
+ public:
+  TD_DEVICE explicit CoefficientWriter(int16_t* coefficients) : coefficients_(coefficients) {}
+  TD_DEVICE ~CoefficientWriter() { flush(); }
+
+  TD_DEVICE void put(int block, int zigzag, int value) {
+    const int group = 16 * block + (zigzag >> 2);
+    if (group != group_) flush();
+    group_ = group;
+    held_ |= static_cast<unsigned long long>(value & 0xFFFF) << 16 * (zigzag & 3);
+  }
+
+ private:
+  TD_DEVICE void flush() {
+    if (!held_) return;
+#ifdef __CUDA_ARCH__
+    atomicOr(reinterpret_cast<unsigned long long*>(coefficients_) + group_, held_);
+#else
+    for (int i = 0; i < 4; ++i) coefficients_[int64_t{4} * group_ + i] |= held_ >> 16 * i;
+#endif
+    held_ = 0;
+  }
+
+  int16_t* coefficients_;
+  int group_ = 0;
+  unsigned long long held_ = 0;
+};
+
 // Writes the DC differences down to the window's last row, and the window's other coefficients.
 struct Extract {
   static constexpr int kThreads = kTileThreads;
@@ -14,8 +44,9 @@ struct Extract {
 
   template <class Block>
   static TD_DEVICE void run(const Block& block, Shared& shared, const Batch& batch) {
-    const Job& job = holding(batch.jobs, batch.job_count, &Job::first_tile, block.index);
-    const int first = (block.index - job.first_tile) * kTileChunks - kRunUp;
+    const Turn turn = batch.turns[block.index];
+    const Job& job = batch.jobs[turn.job];
+    const int first = (turn.tile - job.first_tile) * kTileChunks - kRunUp;
     const bool wanted = block.any([&](int thread) {
       int &from = shared.first_block[thread], &to = shared.last_block[thread];
       from = to = 0;
@@ -26,7 +57,7 @@ struct Extract {
     if (!wanted) return;
     block.each([&](int thread) {
       shared.load_lookups(batch, job, thread);
-      copy_share<kThreads>(shared.words, batch.words[block.index], thread);
+      copy_share<kThreads>(shared.words, batch.words[turn.tile], thread);
     });
     block.each([&](int thread) {
       const int from = shared.first_block[thread], to = shared.last_block[thread];
@@ -63,7 +94,7 @@ struct Extract {
     const int end = link.end, available = link.available;
     const uint32_t component_of = job.component_of;
     uint16_t* dc = batch.dc + job.first_dc;
-    int16_t* coefficients = batch.coefficients + int64_t{64} * kGroupBlocks * job.first_group;
+    CoefficientWriter writer(batch.coefficients + int64_t{64} * kGroupBlocks * job.first_group);
 
     int phase = block % blocks, x = block / blocks % across, y = block / blocks / across;
     // The MCU's first block among those of the window, or a negative number.
@@ -84,7 +115,7 @@ struct Extract {
       if (now.zigzag == 1) {
         dc[block] = static_cast<uint16_t>(value);
       } else if (place >= 0 && now.zigzag <= 64) {
-        coefficients[int64_t{64} * (place + phase) + now.zigzag - 1] = static_cast<int16_t>(value);
+        writer.put(place + phase, now.zigzag - 1, value);
       }
       if (now.zigzag < 64) continue;
       if (now.zigzag > 64 && now.zigzag < 128) batch.damaged[job.picture] = 1;

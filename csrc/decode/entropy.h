@@ -24,6 +24,14 @@ TD_DEVICE uint32_t shifted(uint32_t high, uint32_t low, int count) {
 #endif
 }
 
+// Keeps the compiler from putting off the work on a value until it is needed.
+TD_DEVICE uint32_t made_here(uint32_t value) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
+
 struct Chunk {
   const Job& job;
   const Lookups& lookups;
@@ -35,14 +43,25 @@ struct Chunk {
     return shifted(words.word[bit >> 5][column], words.word[(bit >> 5) + 1][column], bit);
   }
 
-  TD_DEVICE Entry entry(int component, bool is_ac, uint32_t window) const {
-    const Lookup& lookup = lookups.of[component];
-    const Entry found{*(is_ac ? lookup.ac + (window >> (32 - kAcBits))
-                              : lookup.dc + (window >> (32 - kDcBits)))};
-    if (found.packed) return found;
+  TD_DEVICE const uint32_t* dc_entry(int component, uint32_t window) const {
+    return lookups.of[component].dc + (window >> (32 - kDcBits));
+  }
+
+  TD_DEVICE const uint32_t* ac_entry(int component, uint32_t window) const {
+    return lookups.of[component].ac + (window >> (32 - kAcBits));
+  }
+
+  // For a code that its table does not settle.
+  TD_DEVICE Entry long_entry(int component, bool is_ac, uint32_t window) const {
     const int bits = static_cast<int>(window >> 16);
-    if (is_ac && bits >= kLongFrom) return Entry::of(Code(lookup.long_ac[bits - kLongFrom]));
+    if (is_ac && bits >= kLongFrom)
+      return Entry::of(Code(lookups.of[component].long_ac[bits - kLongFrom]));
     return Entry::of(Code::search(job.huffman[component][is_ac], is_ac, bits));
+  }
+
+  TD_DEVICE Entry entry(int component, bool is_ac, uint32_t window) const {
+    const Entry found{*(is_ac ? ac_entry(component, window) : dc_entry(component, window))};
+    return found.packed ? found : long_entry(component, is_ac, window);
   }
 
   // Follows the codes from link.entry, sets link.exit, and gives the number of blocks that end.
@@ -73,25 +92,31 @@ struct Chunk {
     const int period = job.period, flat_bits = job.flat_bits, flat_blocks = job.flat_blocks;
     const uint32_t component_of = job.component_of, flat_code = job.flat_code;
     int blocks = 0, component = component_of >> 2 * now.phase & 3;
-    for (uint32_t bits = window(now.bit); now.bit < end;) {
+    uint32_t bits = window(now.bit);
+    const uint32_t* at = now.zigzag ? ac_entry(component, bits) : dc_entry(component, bits);
+    while (now.bit < end) {
       // Near the end it goes code by code, so that all paths leave at the same one.
       const bool far_from_end = now.bit + 32 <= end;
       if (Flat && far_from_end && !(now.zigzag | now.phase) &&
           bits >> (32 - flat_bits) == flat_code) {
         bits = window(now.bit += flat_bits);
+        at = dc_entry(component, bits);
         blocks += flat_blocks;
         continue;
       }
+      Entry found{*at};
       const uint32_t ahead = window(now.bit + 32);
       const int next_phase = now.phase + 1 == period ? 0 : now.phase + 1;
-      const int next_component = component_of >> 2 * next_phase & 3;
-      const Entry found = entry(component, now.zigzag > 0, bits);
-      const bool whole_run = far_from_end & (now.zigzag + found.run().size() < 64);
-      const Code code = whole_run ? found.run() : found.first();
-      bits = shifted(bits, ahead, code.bits());
+      const int next_component = made_here(component_of >> 2 * next_phase & 3);
+      const uint32_t limit = made_here(far_from_end ? Entry::limit_for(64 - now.zigzag) : 0);
+      if (!found.packed) found = long_entry(component, now.zigzag > 0, bits);
+
+      const Code code = found.packed <= limit ? found.run() : found.first();
+      bits = shifted(bits, ahead, static_cast<int>(code.packed()));
       now.bit += code.bits();
       now.zigzag += code.move();
       const bool ended = now.zigzag >= 64;
+      at = ended ? dc_entry(next_component, bits) : ac_entry(component, bits);
       now.zigzag = ended ? 0 : now.zigzag;
       now.phase = ended ? next_phase : now.phase;
       component = ended ? next_component : component;

@@ -18,7 +18,7 @@ constexpr int kChunkBytes = 128;
 constexpr int kChunkWords = kChunkBytes / 4 + 2;
 constexpr int kTileThreads = 128;
 // A tile also reads the last chunks of the one before, to be in step when its own begin.
-constexpr int kRunUp = 12;
+constexpr int kRunUp = 24;
 constexpr int kTileChunks = kTileThreads - kRunUp;
 constexpr int kScanThreads = 256;   // of a thread block that has a whole scan or component
 constexpr int kGroupBlocks = 128;   // 8x8 blocks, and so threads, of one that transforms
@@ -54,6 +54,11 @@ struct Link {
 struct Segment {
   int begin, end;  // in the uploaded bytes
   int first_chunk;
+};
+
+// What a thread block takes.
+struct Turn {
+  int job, tile;
 };
 
 struct alignas(16) Plane {
@@ -96,6 +101,7 @@ struct Batch {
   const Job* jobs;
   int job_count;
   const Segment* segments;
+  const Turn* turns;
   const uint8_t* data;
   Lookups* lookups;  // by job
   Words* words;      // by tile

@@ -51,15 +51,15 @@ bool is_direct(const Frame& frame) {
 }
 
 // The wanted pixels, and the neighbours that upsampling mixes in.
-Window window_of(const TdPicture& picture, const Frame& frame) {
+Window window_of(const TdWindow& wanted, const Frame& frame) {
   const auto inside = [](int64_t value, int size) {
     return static_cast<int>(std::clamp<int64_t>(value, 0, size));
   };
   const int x = frame.most_across > 1 ? 2 : 0, y = frame.most_down > 1 ? 2 : 0;
-  const int left = inside(picture.left - x, frame.width - 1);
-  const int top = inside(picture.top - y, frame.height - 1);
-  return {left, top, std::max(left + 1, inside(picture.right + x, frame.width)),
-          std::max(top + 1, inside(picture.bottom + y, frame.height))};
+  const int left = inside(wanted.left - x, frame.width - 1);
+  const int top = inside(wanted.top - y, frame.height - 1);
+  return {left, top, std::max(left + 1, inside(wanted.right + x, frame.width)),
+          std::max(top + 1, inside(wanted.bottom + y, frame.height))};
 }
 
 struct Totals {
@@ -71,10 +71,11 @@ struct Totals {
     plan.data = low;
     plan.data_size = high - low;
     plan.scans = scans;
+    plan.segments = segments;
     plan.tiles = tiles;
     plan.block_groups = groups;
     plan.expands = plane_bytes > 0;
-    plan.table_size = scans * sizeof(Job) + segments * sizeof(Segment);
+    plan.table_size = scans * sizeof(Job) + segments * sizeof(Segment) + tiles * sizeof(Turn);
     int64_t used = aligned(plan.table_size);
     const auto take = [&](int64_t size) { return (used += aligned(size)) - aligned(size); };
     // A thread loads all of its chunk's 16-byte pieces, and one more.
@@ -97,17 +98,18 @@ class Planner {
   Planner(uint8_t* table, int64_t capacity) : table_(table), capacity_(capacity) {}
 
   // False if the picture would go past the budget. No other may follow it then.
-  bool add(TdPicture& picture, int64_t budget) {
+  bool add(const TdFile& file, const TdWindow& window, int64_t address, int64_t budget,
+           TdSource& source) {
     Frame frame;
-    if (!parse_frame({reinterpret_cast<const uint8_t*>(picture.data), picture.size}, frame, true))
+    if (!parse_frame({reinterpret_cast<const uint8_t*>(file.data), file.size}, frame, true))
       throw Error("the JPEG decoder was given a file that it does not take");
     const Totals before = totals_;
-    totals_.low = std::min(totals_.low, picture.data);
-    totals_.high = std::max(totals_.high, picture.data + picture.size);
+    totals_.low = std::min(totals_.low, file.data);
+    totals_.high = std::max(totals_.high, file.data + file.size);
     Plane planes[3] = {};
-    place(frame, picture, planes);
+    place(frame, address, source, planes);
     for (int s = 0; s < frame.scans; ++s)
-      add(frame.scan[s], planes, frame.width, window_of(picture, frame));
+      add(frame.scan[s], planes, frame.width, window_of(window, frame));
     if (pictures_ && totals_.layout().scratch_size > std::min<int64_t>(budget, INT32_MAX)) {
       totals_ = before;
       return false;
@@ -116,7 +118,7 @@ class Planner {
     return true;
   }
 
-  TdDecode finish() const {
+  TdDecode finish() {
     TdDecode plan = totals_.layout();
     plan.pictures = pictures_;
     if (plan.table_size > capacity_) return plan;
@@ -126,6 +128,7 @@ class Planner {
       segments[i] = {static_cast<int>(spans_[i].begin - origin),
                      static_cast<int>(spans_[i].end - origin), spans_[i].first_chunk};
     }
+    deal_turns(reinterpret_cast<Turn*>(segments + totals_.segments));
     return plan;
   }
 
@@ -135,13 +138,29 @@ class Planner {
     int first_chunk;
   };
 
-  // Gives each component its memory, and tells the picture how to read the result.
-  void place(const Frame& frame, TdPicture& picture, Plane (&planes)[3]) {
+  struct Tiles {
+    int job, first, count;
+    int64_t bytes_a_period;
+  };
+
+  // The longer a scan's period, the longer it takes to get in step. So those tiles start first.
+  void deal_turns(Turn* turn) {
+    tiles_.resize(totals_.scans);
+    std::stable_sort(tiles_.begin(), tiles_.end(), [](const Tiles& a, const Tiles& b) {
+      return a.bytes_a_period > b.bytes_a_period;
+    });
+    for (const Tiles& tiles : tiles_) {
+      for (int i = 0; i < tiles.count; ++i) *turn++ = {tiles.job, tiles.first + i};
+    }
+  }
+
+  // Gives each component its memory, and says how to read the result.
+  void place(const Frame& frame, int64_t address, TdSource& source, Plane (&planes)[3]) {
     const auto bytes = [](int width, int height) {
       return static_cast<int64_t>(pitch_for(width)) * pitch_for(height);
     };
     const bool direct = is_direct(frame);
-    TdSource& source = picture.source = {};
+    source = {};
     for (int c = 0; c < frame.components; ++c) {
       const Component& one = frame.component[c];
       Plane& plane = planes[c];
@@ -152,7 +171,7 @@ class Planner {
       plane.ratio_y = frame.most_down / one.down;
       plane.width = divided_up(frame.width, plane.ratio_x);
       plane.height = divided_up(frame.height, plane.ratio_y);
-      plane.samples = source.plane[c] = picture.planes + c * bytes(frame.width, frame.height);
+      plane.samples = source.plane[c] = address + c * bytes(frame.width, frame.height);
       if (direct || plane.ratio_x * plane.ratio_y == 1) continue;
       plane.expanded = plane.samples;
       plane.samples = totals_.plane_bytes;
@@ -207,9 +226,12 @@ class Planner {
     const int64_t size = sizeof job, at = totals_.scans * size;
     if (at + size <= capacity_) std::memcpy(table_ + at, &job, size);
     const int mcus = (window.right - window.left) * (window.bottom - window.top);
+    const int tiles = divided_up(job.chunks, kTileChunks);
+    tiles_.push_back({static_cast<int>(totals_.scans), job.first_tile, tiles,
+                      scan.data.size * job.period / job.blocks / job.mcus});
     totals_.scans += 1;
     totals_.segments += job.segments;
-    totals_.tiles += divided_up(job.chunks, kTileChunks);
+    totals_.tiles += tiles;
     totals_.groups += divided_up(mcus * job.blocks, kGroupBlocks);
     totals_.dcs += window.bottom * job.mcus_across * job.blocks;
   }
@@ -230,6 +252,7 @@ class Planner {
   uint8_t* const table_;
   const int64_t capacity_;
   std::vector<Span> spans_;
+  std::vector<Tiles> tiles_;
   Totals totals_;
   int pictures_ = 0;
 };
@@ -237,11 +260,13 @@ class Planner {
 }  // namespace
 }  // namespace td
 
-int td_decode_plan(TdPicture* pictures, int64_t count, int64_t budget, uint8_t* table,
-                   int64_t capacity, TdDecode* plan) {
+int td_decode_plan(const TdFile* files, const TdWindow* windows, int64_t count, int64_t planes,
+                   int64_t budget, uint8_t* table, int64_t capacity, TdSource* sources,
+                   TdDecode* plan) {
   return td::guarded([&] {
     td::Planner planner(table, capacity);
-    for (int64_t i = 0; i < count && planner.add(pictures[i], budget);) ++i;
+    for (int64_t i = 0; i < count && planner.add(files[i], windows[i], planes, budget, sources[i]);)
+      planes += files[i++].room;
     *plan = planner.finish();
   });
 }

@@ -10,9 +10,12 @@ namespace td {
 template <class Queue>
 void queue_decode(const Queue& queue, const TdDecode& plan, const uint8_t* table, uint8_t* scratch,
                   int32_t* damaged) {
-  const Batch batch{reinterpret_cast<const Job*>(scratch),
+  const auto* jobs = reinterpret_cast<const Job*>(scratch);
+  const auto* segments = reinterpret_cast<const Segment*>(jobs + plan.scans);
+  const Batch batch{jobs,
                     static_cast<int>(plan.scans),
-                    reinterpret_cast<const Segment*>(scratch + plan.scans * sizeof(Job)),
+                    segments,
+                    reinterpret_cast<const Turn*>(segments + plan.segments),
                     scratch + plan.data_at,
                     reinterpret_cast<Lookups*>(scratch + plan.lookups_at),
                     reinterpret_cast<Words*>(scratch + plan.words_at),

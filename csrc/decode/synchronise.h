@@ -51,8 +51,9 @@ struct Synchronise {
 
   template <class Block>
   static TD_DEVICE void run(const Block& block, Shared& shared, const Batch& batch) {
-    const Job& job = holding(batch.jobs, batch.job_count, &Job::first_tile, block.index);
-    const int first = (block.index - job.first_tile) * kTileChunks - kRunUp;
+    const Turn turn = batch.turns[block.index];
+    const Job& job = batch.jobs[turn.job];
+    const int first = (turn.tile - job.first_tile) * kTileChunks - kRunUp;
     const auto exists = [&](int thread) {
       return first + thread >= 0 && first + thread < job.chunks;
     };
@@ -77,9 +78,9 @@ struct Synchronise {
       });
     } while (block.any(listen));
     block.each([&](int thread) {
-      copy_share<kThreads>(batch.words[block.index], shared.words, thread);
+      copy_share<kThreads>(batch.words[turn.tile], shared.words, thread);
       if (thread < kRunUp || !exists(thread)) return;
-      const int at = block.index * kTileChunks + thread - kRunUp;
+      const int at = turn.tile * kTileChunks + thread - kRunUp;
       batch.links[at] = shared.link[thread];
       batch.counts[at] = shared.blocks[thread];
     });

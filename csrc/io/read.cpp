@@ -50,13 +50,13 @@ void load(TdFile& file, int64_t size, Arena& arena, Fill fill) {
     file.layout = TD_NO_ROOM;
   } else if (fill(data)) {
     file.data = reinterpret_cast<int64_t>(data);
-    td::inspect_jpeg(data, size, file);
+    td::inspect(data, size, file);
   }
 }
 
 void load(TdFile& file, Arena& arena) {
   file.layout = TD_OTHER;
-  file.data = file.size = file.width = file.height = file.has_app1 = 0;
+  file.data = file.size = file.width = file.height = file.has_app1 = file.room = 0;
   const char* source = reinterpret_cast<const char*>(file.source);
   if (file.source_size >= 0) {
     load(file, file.source_size, arena, [&](uint8_t* data) {

@@ -25,15 +25,28 @@ int layout_of(const Frame& frame) {
   }
 }
 
+void measure_png(Bytes bytes, TdFile& file) {
+  if (!bytes.starts_with("\x89PNG\r\n\x1A\n\0\0\0\x0DIHDR", 16) || bytes.size < 24) return;
+  if (bytes.word(16) || bytes.word(20)) return;  // so that `room` cannot overflow
+  file.width = bytes.word(18);
+  file.height = bytes.word(22);
+}
+
+int64_t rounded_up(int64_t size, int unit) { return (size + unit - 1) / unit * unit; }
+
 }  // namespace
 
-void inspect_jpeg(const uint8_t* data, int64_t size, TdFile& file) {
+void inspect(const uint8_t* data, int64_t size, TdFile& file) {
   Frame frame;
   file.layout = parse_frame({data, size}, frame) ? layout_of(frame) : TD_OTHER;
   file.size = frame.size;
   file.width = frame.width;
   file.height = frame.height;
   file.has_app1 = frame.has_app1;
+  measure_png({data, size}, file);
+  // nvJPEG writes whole MCUs, and planes start on multiples of 256. Pillow's pixels take 4 bytes.
+  const int64_t plane = rounded_up(rounded_up(file.width, 32) * rounded_up(file.height, 16), 256);
+  file.room = (file.layout == TD_OTHER ? 4 : 3) * plane;
 }
 
 }  // namespace td

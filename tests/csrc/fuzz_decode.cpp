@@ -19,6 +19,8 @@ std::mt19937 generator;
 
 int64_t below(int64_t limit) { return generator() % limit; }
 
+int64_t address(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
+
 void mutate(File& file) {
   // Half of the changes go to the headers, which are a small part of a file.
   const int64_t size = file.size(), at = below(below(2) ? size : std::min<int64_t>(size, 700));
@@ -39,18 +41,18 @@ void mutate(File& file) {
 }
 
 // Whether the decoder takes it for sound.
-bool decode(const File& bytes, const TdFile& file) {
-  const auto address = [](const void* pointer) { return reinterpret_cast<int64_t>(pointer); };
+bool decode(const TdFile& file) {
   File planes(3 * ((file.width + 7) & ~7) * ((file.height + 7) & ~7));
   const int64_t left = below(file.width), top = below(file.height);
-  TdPicture picture{address(bytes.data()), file.size, left, top, 0, 0, address(planes.data()), {}};
-  picture.right = left + 1 + below(file.width - left);
-  picture.bottom = top + 1 + below(file.height - top);
+  const TdWindow window{left, top, left + 1 + below(file.width - left),
+                        top + 1 + below(file.height - top)};
 
+  TdSource source;
   TdDecode plan;
   File table;
   for (int pass = 0; pass < 2; ++pass) {
-    if (td_decode_plan(&picture, 1, 0, table.data(), table.size(), &plan) != TD_OK) {
+    if (td_decode_plan(&file, &window, 1, address(planes.data()), 0, table.data(), table.size(),
+                       &source, &plan) != TD_OK) {
       std::fprintf(stderr, "%s\n", td_error());
       std::abort();
     }
@@ -77,8 +79,9 @@ int main(int count, char** arguments) {
     for (int64_t changes = 1 + below(3); changes > 0; --changes) mutate(changed);
     const File bytes = changed;  // without spare capacity
     TdFile file{};
-    td::inspect_jpeg(bytes.data(), bytes.size(), file);
-    ++(file.layout == TD_OTHER ? refused : decode(bytes, file) ? sound : damaged);
+    file.data = address(bytes.data());
+    td::inspect(bytes.data(), bytes.size(), file);
+    ++(file.layout == TD_OTHER ? refused : decode(file) ? sound : damaged);
   }
   std::printf("%d %d %d\n", refused, damaged, sound);
 }

@@ -25,7 +25,6 @@ from tests.helpers import (
 )
 from tests.jpeg_writer import Kind, write
 from torchdali.cuda import jpeg, work
-from torchdali.cuda.augment import Plan
 
 NOT_SEQUENTIAL_OR_NOT_SOUND = {
     "cc_cat.jpg",
@@ -220,11 +219,11 @@ def test_a_window_holds_all_that_is_read(kernel_device, steps, tmp_path):
 
 
 def test_a_window_is_little_more_than_the_crop(kernel_device, monkeypatch):
-    seen, windows = [], Plan.windows
-    monkeypatch.setattr(Plan, "windows", lambda *both: seen.append(windows(*both)) or seen[-1])
+    seen, decode = [], jpeg.CudaJpeg.decode
+    monkeypatch.setattr(jpeg.CudaJpeg, "decode", lambda *a: seen.append(a[-1]) or decode(*a))
     transform = v1.Compose([v1.Resize(100), v1.CenterCrop(20), v1.PILToTensor()])
     load_all(Deferring([encode(picture(0, 400, 200))], transform), kernel_device, decoder="cuda")
-    assert seen[-1].ravel().tolist() == [175, 75, 226, 126]
+    assert seen[-1].tolist() == [(175, 75, 226, 126)]
 
 
 def test_a_batch_over_the_budgets_goes_in_parts(kernel_device, monkeypatch):

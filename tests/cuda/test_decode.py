@@ -23,7 +23,7 @@ from tests.helpers import (
     pillow_pixels,
     train_recipe,
 )
-from torchdali.cuda import decoders, lane, plane_buffers, work
+from torchdali.cuda import decoders, plane_buffers, reader, work
 from torchdali.cuda.augment import augment
 from torchdali.cuda.gpu import gpu_for
 from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg, Planes
@@ -208,7 +208,7 @@ def test_a_file_that_nvjpeg_fails_on_goes_to_pillow_alone(kernel_device, monkeyp
 
 
 def test_more_file_bytes_than_the_read_buffer_holds(kernel_device, tmp_path, monkeypatch):
-    monkeypatch.setattr(lane, "_MAX_READ_BUFFER", 0)
+    monkeypatch.setattr(reader, "_MAX_READ_BUFFER", 0)
     paths = [tmp_path / f"{seed}.jpg" for seed in range(6)]
     for seed, path in enumerate(paths):
         with open(path, "wb") as file:

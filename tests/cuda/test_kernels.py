@@ -25,7 +25,7 @@ from tests.helpers import (
     train_recipe,
 )
 from torchdali.cuda import work
-from torchdali.cuda.gpu import Gpu
+from torchdali.cuda.chain import Chain
 
 MODES = [Mode.NEAREST, Mode.NEAREST_EXACT, Mode.BILINEAR, Mode.BICUBIC]
 BORDERS = ["constant", "edge", "reflect", "symmetric"]
@@ -190,13 +190,14 @@ def test_axes_go_in_the_installed_pillows_order(size, new, kernel_device):
 
 @pytest.fixture
 def launches(monkeypatch):
-    sizes, launch = [], Gpu.launch
+    """The images of each pass."""
+    sizes, launch = [], Chain.launch
 
-    def counted(gpu, settings, items):
-        sizes.append(len(items))
-        launch(gpu, settings, items)
+    def counted(chain, sources, *arguments):
+        sizes.extend([len(sources)] * len(chain._passes.settings))
+        launch(chain, sources, *arguments)
 
-    monkeypatch.setattr(Gpu, "launch", counted)
+    monkeypatch.setattr(Chain, "launch", counted)
     return sizes
 
 

@@ -14,7 +14,6 @@ import torch
 from torchdali.core.draws import Ints
 from torchdali.cuda.fork import protect_children
 from torchdali.native import library
-from torchdali.native.abi import CONSTANTS
 
 
 def aligned(size: Any, unit: int) -> Any:
@@ -37,7 +36,6 @@ class Gpu:
         # One stream serves all loaders, since torch's allocator keeps a separate pool for each.
         # Its priority lets our short kernels in between the model's.
         self._stream = torch.cuda.Stream(device, priority=-1)
-        self.stream_handle = self._stream.cuda_stream
 
     def adopt_thread(self) -> None:
         """A new thread starts on GPU 0, and would create a context there."""
@@ -46,6 +44,9 @@ class Gpu:
     def activate(self) -> AbstractContextManager[Any]:
         """Makes the side stream this thread's current one. The methods below need that."""
         return torch.cuda.stream(self._stream)
+
+    def current_stream(self) -> int:
+        return torch.cuda.current_stream(self.device).cuda_stream
 
     def mark(self) -> Any:
         """An event at the end of what is queued. A thread that waits for it sleeps."""
@@ -68,9 +69,14 @@ class Gpu:
         host = staging.numpy()
         for array, offset in zip(arrays, offsets.tolist(), strict=True):
             host[offset : offset + array.nbytes] = array.reshape(-1).view(np.uint8)
-        buffer = self.scratch(size)
-        buffer[:size].copy_(staging, non_blocking=True)
+        buffer = self.staged(staging)
         return buffer, buffer.data_ptr() + offsets
+
+    def staged(self, staging: torch.Tensor) -> torch.Tensor:
+        """Scratch that starts with a copy of those pinned bytes."""
+        buffer = self.scratch(len(staging))
+        buffer[: len(staging)].copy_(staging, non_blocking=True)
+        return buffer
 
     def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
         flat = tensor.contiguous().view(-1).view(torch.uint8)
@@ -78,21 +84,6 @@ class Gpu:
         # NumPy copies on this thread, where torch would wake a thread on every core.
         staging.numpy()[:] = flat.numpy()
         return staging.to(self.device, non_blocking=True).view(tensor.dtype).view(tensor.shape)
-
-    def launch(self, settings: npt.NDArray[Any], items: npt.NDArray[Any]) -> None:
-        settings["reads_video"] = (items["source"]["format"] == CONSTANTS["FROM_VIDEO"]).any()
-        blocks = self.library.augment_layout(items.ctypes.data, len(items))
-        staging = self.pinned(items.nbytes)
-        staging.numpy()[:] = items.view(np.uint8)
-        table = staging.to(self.device, non_blocking=True)
-        self.library.augment(
-            settings.ctypes.data,
-            table.data_ptr(),
-            len(items),
-            blocks,
-            self.device.index,
-            self.stream_handle,
-        )
 
 
 @functools.cache

@@ -9,12 +9,11 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from torchdali.core.draws import Ints
 from torchdali.cuda import work
-from torchdali.cuda.gpu import Gpu, aligned, offsets_of
+from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.plane_buffers import PlaneBuffer, scratch_for
 from torchdali.cuda.work import Decoded
-from torchdali.native.abi import CONSTANTS, STRUCTS
+from torchdali.native.abi import CONSTANTS, STRUCTS, address
 
 _USUAL_TABLE_BYTES = 4 << 10  # a picture
 
@@ -33,54 +32,46 @@ class CudaJpeg:
         # Scratch is free again once its kernels are queued. Taking turns makes one block serve all.
         self._queueing = threading.Lock()
 
-    def decode(self, files: npt.NDArray[Any], buffer: PlaneBuffer, windows: Ints) -> Decoded:
+    def decode(self, files: npt.NDArray[Any], buffer: PlaneBuffer, windows: Any) -> Decoded:
         """Makes only the windows' pixels."""
-        gpu, pictures = self._gpu, np.zeros(len(files), STRUCTS["TdPicture"])
-        pictures["data"], pictures["size"] = files["data"], files["size"]
-        pictures["left"], pictures["top"], pictures["right"], pictures["bottom"] = windows
-        offsets, size = offsets_of(3 * aligned(files["width"], 8) * aligned(files["height"], 8))
-        pictures["planes"] = buffer.address(gpu, size) + offsets
-
-        damaged, done = gpu.pinned(4 * len(files)).numpy().view(np.int32), 0
+        gpu, rooms = self._gpu, files["room"]
+        planes, done = buffer.address(gpu, int(rooms.sum())), 0
+        sources = np.empty(len(files), STRUCTS["TdSource"])
+        damaged = gpu.pinned(4 * len(files))
         tables = []  # torch does not know of the copies that read them
         try:
-            while done < len(files):
-                plan, table = self._plan(pictures[done:])
+            while True:
+                plan, table = self._plan(files[done:], windows[done:], planes, sources[done:])
                 tables.append(table)
-                self._queue(plan, table, damaged[done:])
-                done += int(plan["pictures"])
+                self._queue(plan, table, damaged.data_ptr() + 4 * done)
+                start, done = done, done + int(plan["pictures"])
+                if done == len(files):
+                    return Decoded(sources, damaged.numpy().view(np.int32), tables)
+                planes += int(rooms[start:done].sum())
         except BaseException:
             gpu.mark().synchronize()
             raise
-        return Decoded(pictures["source"], damaged, tables)
 
-    def _plan(self, pictures: npt.NDArray[Any]) -> tuple[npt.NDArray[Any], torch.Tensor]:
-        """For as many of the pictures as the budget allows."""
-        plan, size = np.zeros((), STRUCTS["TdDecode"]), _USUAL_TABLE_BYTES * len(pictures)
+    def _plan(
+        self, files: npt.NDArray[Any], windows: Any, planes: int, sources: npt.NDArray[Any]
+    ) -> tuple[npt.NDArray[Any], torch.Tensor]:
+        """For as many of the files as the budget allows."""
+        plan, size = np.empty((), STRUCTS["TdDecode"]), _USUAL_TABLE_BYTES * len(files)
+        inputs = address(files), address(windows), len(files), planes, work.SCRATCH_BYTES
         while True:
             table = self._gpu.pinned(size)
             self._gpu.library.decode_plan(
-                pictures.ctypes.data,
-                len(pictures),
-                work.SCRATCH_BYTES,
-                table.data_ptr(),
-                size,
-                plan.ctypes.data,
+                *inputs, table.data_ptr(), size, address(sources), address(plan)
             )
-            if plan["table_size"] <= size:
+            needed = int(plan["table_size"])
+            if needed <= size:
                 return plan, table
-            size = int(plan["table_size"])
+            size = needed
 
-    def _queue(self, plan: npt.NDArray[Any], table: torch.Tensor, damaged: Any) -> None:
+    def _queue(self, plan: npt.NDArray[Any], table: torch.Tensor, damaged: int) -> None:
         gpu = self._gpu
         with self._queueing:
             scratch = scratch_for(gpu, int(plan["scratch_size"]))
-            gpu.library.decode(
-                plan.ctypes.data,
-                table.data_ptr(),
-                scratch.data_ptr(),
-                damaged.ctypes.data,
-                gpu.device.index,
-                gpu.stream_handle,
-            )
+            buffers = table.data_ptr(), scratch.data_ptr(), damaged
+            gpu.library.decode(address(plan), *buffers, gpu.device.index, gpu.current_stream())
             del scratch

@@ -67,7 +67,7 @@ class NvJpeg:
         """
         return (layout != _GREY) & ((layout != _444) | (not self.hardware))
 
-    def decode(self, files: npt.NDArray[Any], buffer: PlaneBuffer, windows: Ints) -> Decoded:
+    def decode(self, files: npt.NDArray[Any], buffer: PlaneBuffer, windows: Any) -> Decoded:
         """nvJPEG gains nothing from a window."""
         planes = Planes(self, files)
         jpegs, sources = planes.place(buffer.address(self._gpu, planes.size))
@@ -77,17 +77,7 @@ class NvJpeg:
 
     def submit(self, jpegs: npt.NDArray[Any]) -> None:
         gpu = self._gpu
-        gpu.library.nvjpeg_decode(self._handle, jpegs.ctypes.data, len(jpegs), gpu.stream_handle)
-
-
-def _padded_size(files: npt.NDArray[Any]) -> tuple[Ints, Ints]:
-    return aligned(files["width"], 32), aligned(files["height"], 16)
-
-
-def most_bytes(files: npt.NDArray[Any]) -> Ints:
-    """The most that each file's pixels take, whichever decoder gets it."""
-    width, height = _padded_size(files)
-    return 3 * (width * height + 256)  # each plane starts on a multiple of 256
+        gpu.library.nvjpeg_decode(self._handle, jpegs.ctypes.data, len(jpegs), gpu.current_stream())
 
 
 class Planes:
@@ -97,7 +87,7 @@ class Planes:
         self._files = files
         self._planar = decoder.is_planar(files["layout"])
         self._half_x, self._half_y = _HALF_X[files["layout"]], _HALF_Y[files["layout"]]
-        width, height = _padded_size(files)
+        width, height = aligned(files["width"], 32), aligned(files["height"], 16)
         self._pitch = np.where(self._planar, width, 3 * width)
         self._chroma_pitch = np.where(self._planar, width >> self._half_x, 0)
         chroma = self._chroma_pitch * (height >> self._half_y)

@@ -34,7 +34,7 @@ class Group:
     # Clips have one. Their items are `EncodedClip`s or [T, H, W, C] arrays, all of one length.
     layout: str | None = None
     # Where it joins batches, each has so many slots, and gets tensors of its own.
-    batch_stride: int = 1 << 62
+    batch_stride: int | None = None
 
     @property
     def of_videos(self) -> bool:
@@ -84,9 +84,9 @@ def interleaved(addresses: Ints, row_bytes: Any, channels: int, value_bytes: int
 
 def within_budget(rows: Ints, sizes: Ints, budget: int | None = None) -> Iterator[Ints]:
     """Runs of `rows` whose sizes fit the budget. A larger image goes alone."""
-    ends, start, budget = np.cumsum(sizes), 0, budget or SCRATCH_BYTES
+    ends, start, budget = sizes.cumsum(), 0, budget or SCRATCH_BYTES
     while start < len(rows):
         before = ends[start] - sizes[start]
-        stop = max(start + 1, int(np.searchsorted(ends, before + budget, side="right")))
+        stop = max(start + 1, int(ends.searchsorted(before + budget, side="right")))
         yield rows[start:stop]
         start = stop

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from torchdali.cuda import decoders, nvdec
 from torchdali.cuda.gpu import gpu_for
-from torchdali.cuda.lane import READ_THREADS
+from torchdali.cuda.reader import READ_THREADS
 from torchdali.datasets import VideoFolder
 from torchdali.datasets._clips import ClipDataset
 from torchdali.datasets._files import members

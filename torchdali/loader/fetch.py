@@ -66,7 +66,7 @@ class FileFetcher:
             alike.setdefault((self._recipes[one.folder], one.folder.exif_transpose), []).append(one)
         groups = []
         for (recipe, exif_transpose), own in alike.items():
-            rows = np.sort(np.concatenate([one.rows for one in own]))
+            rows = np.sort(np.concatenate([one.rows for one in own])) if own[1:] else own[0].rows
             paths = _in_batch_order(own, lambda one: one.paths)
             keys = image_keys(task.key, task.position + rows, 0)
             groups.append(Group(recipe, True, exif_transpose, paths, paths, rows, keys))

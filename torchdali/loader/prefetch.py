@@ -22,7 +22,7 @@ AHEAD = 2
 # video is one engine's work, and a GPU has up to eight of those.
 _VIDEOS_AHEAD, _VIDEO_BYTES_AHEAD = 64, 3 << 29
 # Small batches of files count as one, up to this many batches, images or bytes of finished pixels.
-_BUNDLE_BATCHES, _BUNDLE_IMAGES, _BUNDLE_BYTES = 8, 128, 80 << 20
+_BUNDLE_BATCHES, _BUNDLE_IMAGES, _BUNDLE_BYTES = 8, 256, 160 << 20
 
 
 class _Entry(NamedTuple):

@@ -79,6 +79,12 @@ def decode(
         return image._new(image.im) if image.mode == mode else image.convert(mode)
 
 
+def copy_as_rgbx(image: Image.Image, target: npt.NDArray[np.uint8]) -> None:
+    """Copies an RGB image as Pillow holds it. `tobytes` would copy twice, and keep the GIL."""
+    view = Image.frombuffer("RGBX", image.size, target, "raw", "RGBX", 0, 1)
+    view.im.paste(image.im, (0, 0, *image.size))
+
+
 def header(source: Encoded, name: str, exif_transpose: bool) -> tuple[int, int, int]:
     """Width and height as stored, and the EXIF orientation (1 to 8) if it is to be applied."""
     with opened(source, name) as image:

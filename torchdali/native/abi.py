@@ -38,3 +38,9 @@ def raw(structs: npt.NDArray[Any]) -> npt.NDArray[Any]:
 
 def take(structs: npt.NDArray[Any], rows: Any) -> npt.NDArray[Any]:
     return raw(structs)[rows].view(structs.dtype)
+
+
+def address(array: npt.NDArray[Any]) -> int:
+    if not array.flags.c_contiguous:
+        raise ValueError("the native library takes arrays without gaps")
+    return array.ctypes.data

@@ -28,14 +28,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "nvjpeg_create_hardware": (c_int, c_int64, c_void_p, c_void_p),
     "nvjpeg_create_hybrid": (c_int, c_int64, c_int64, Allocate, Release, c_void_p),
     "nvjpeg_decode": (c_int, c_void_p, c_void_p, c_int64, c_void_p),
-    "decode_plan": (c_int, c_void_p, c_int64, c_int64, c_void_p, c_int64, c_void_p),
+    "decode_plan": (c_int, *[c_void_p] * 2, *[c_int64] * 3, c_void_p, c_int64, *[c_void_p] * 2),
     "decode": (c_int, c_void_p, c_void_p, c_void_p, c_void_p, c_int64, c_void_p),
     "nvdec_limits": (c_int, c_int64, c_int64, c_int64, c_void_p),
     "nvdec_create": (c_int, c_int64, c_void_p),
     "nvdec_decode": (c_int, c_void_p, c_void_p, c_void_p, c_int64),
-    "augment_layout": (c_int64, c_void_p, c_int64),
-    "augment_windows": (None, c_void_p, c_void_p, c_int64, c_void_p),
-    "augment": (c_int, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_void_p),
+    "augment_plan": (None, c_void_p, c_void_p),
+    "augment_bind": (None, c_void_p, c_void_p, c_int64, c_void_p, c_void_p),
+    "augment": (c_int, c_void_p, c_void_p, c_int64, c_void_p),
 }
 
 

@@ -88,22 +88,26 @@ class RandomResizedCrop(_Resampling):
         heights, widths = np.rint(np.sqrt(area / aspect)), np.rint(np.sqrt(area * aspect))
         fits = (heights > 0) & (heights <= height[:, None]) & (widths > 0)
         fits &= widths <= width[:, None]
-        found, first = fits.any(1), (np.arange(len(unit)), fits.argmax(1))
+        first = np.arange(len(unit)), fits.argmax(1)
+        h, w, found = heights[first].astype(np.int64), widths[first].astype(np.int64), fits[first]
+        boxes = np.array(
+            [below(unit[:, -2], height - h + 1), below(unit[:, -1], width - w + 1), h, w]
+        )
+        for row in (~found).nonzero()[0].tolist():
+            boxes[:, row] = self._central(int(height[row]), int(width[row]))
+        return boxes.T
 
+    def _central(self, height: int, width: int) -> tuple[int, int, int, int]:
         narrowest, widest = self.ratio
-        central_h = np.where(width / height < narrowest, np.rint(width / narrowest), height)
-        central_w = np.where(width / height > widest, np.rint(height * widest), width)
-        h = np.where(found, heights[first], central_h).astype(np.int64)
-        w = np.where(found, widths[first], central_w).astype(np.int64)
-        top = np.where(found, below(unit[:, -2], height - h + 1), (height - h) // 2)
-        left = np.where(found, below(unit[:, -1], width - w + 1), (width - w) // 2)
-        return np.stack([top, left, h, w], 1)
+        h = round(width / narrowest) if width / height < narrowest else height
+        w = round(height * widest) if width / height > widest else width
+        return (height - h) // 2, (width - w) // 2, h, w
 
     def twin(self, image: Any, *parameters: int) -> Any:
         return self.resize(self.functional.crop(image, *parameters), *self.size)
 
     def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
-        new_height, new_width = (np.full_like(height, side) for side in self.size)
+        new_height, new_width = np.array(self.size)[:, None].repeat(len(height), 1)
         return [Crop(*parameters.T), self.resample(new_height, new_width, form)]
 
 

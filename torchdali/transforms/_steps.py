@@ -47,7 +47,7 @@ class Resample:
     dtype: torch.dtype
 
 
-@dataclass
+@dataclass(frozen=True)
 class Math:
     """One operation on every value, with the result rounded to `dtype`."""
 

@@ -1,0 +1,92 @@
+"""One batch's steps as launches of the augmentation kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from torchdali.core.draws import Ints
+from torchdali.cuda.gpu import Gpu
+from torchdali.cuda.passes import Filter, Kind, Padding, fuse
+from torchdali.cuda.pillow_order import vertical_first
+from torchdali.native.abi import STRUCTS, address
+from torchdali.transforms._op import Form
+from torchdali.transforms._steps import Crop, Flip, Pad, Resample, Step, size_after
+
+# By EXIF orientation: the flips that follow the transposition of orientations 5 to 8.
+_FLIPS_X = np.array([0, 0, 1, 1, 0, 0, 1, 1, 0], bool)
+_FLIPS_Y = np.array([0, 0, 0, 1, 1, 0, 0, 1, 1], bool)
+
+
+class Chain:
+    """It needs the images' upright sizes, and no pixels until `launch`."""
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        steps: list[Step],
+        sizes: tuple[Ints, Ints],
+        orientation: Ints,
+        dtype: torch.dtype,
+        result: Form,
+    ) -> None:
+        if orientation.max() > 1:
+            steps = [Flip(False, _FLIPS_X[orientation]), Flip(True, _FLIPS_Y[orientation]), *steps]
+        kinds, values = _split(steps, *sizes)
+        columns = np.array([orientation > 4, *sizes, *values], np.int64)
+        self._gpu, self._passes = gpu, fuse(kinds, dtype, result.dtype, result.channels)
+        count, length = len(orientation), len(self._passes.settings)
+        self._items = gpu.pinned(length * count * STRUCTS["TdItem"].itemsize)
+        inputs = *map(address, (*self._passes, columns)), self._items.data_ptr()
+        self._chain = np.array((count, length, *inputs, 0, 0), STRUCTS["TdChain"])
+        # What it reads of each image as that is stored.
+        self.windows = np.empty(count, STRUCTS["TdWindow"])
+        gpu.library.augment_plan(address(self._chain), address(self.windows))
+        self.scratch_size = int(self._chain["scratch_size"])
+
+    def launch(
+        self, sources: npt.NDArray[Any], tensors: list[torch.Tensor], tensor_of: Ints | None = None
+    ) -> None:
+        """On the current stream. Each image takes the next place in its [N, C, H, W] tensor."""
+        gpu, chain = self._gpu, address(self._chain)
+        targets = np.array(
+            [(t.data_ptr(), t.stride(0) * t.itemsize, *t.stride()[1:]) for t in tensors], np.int64
+        )
+        scratch = gpu.scratch(self.scratch_size)
+        numbers = None if tensor_of is None else address(tensor_of)
+        gpu.library.augment_bind(
+            chain, address(sources), scratch.data_ptr(), address(targets), numbers
+        )
+        items = self._items.to(gpu.device, non_blocking=True)
+        gpu.library.augment(chain, items.data_ptr(), gpu.device.index, gpu.current_stream())
+
+
+def _split(steps: list[Step], height: Ints, width: Ints) -> tuple[tuple[Kind, ...], list[Any]]:
+    """What all batches share, and the columns of values that the moves take."""
+    kinds: list[Kind] = []
+    values: list[Any] = []
+    for step in steps:
+        if isinstance(step, Crop):
+            kinds.append("CROP")
+            values += step.top, step.left, step.height, step.width
+        elif isinstance(step, Flip):
+            kinds.append("FLIP_Y" if step.vertical else "FLIP_X")
+            values.append(step.chosen)
+        elif isinstance(step, Pad):
+            if not (step.left | step.top | step.right | step.bottom).any():
+                continue
+            kinds.append(Padding(step.mode, step.fill))
+            values += step.top, step.left, step.bottom, step.right
+        elif isinstance(step, Resample):
+            kinds.append(Filter(step.interpolation, step.antialias, step.arithmetic, step.dtype))
+            vertical = np.zeros(len(height), bool)
+            if step.arithmetic == "pillow":
+                vertical = vertical_first(height, width, step.height, step.width)
+            values += step.height, step.width, vertical
+        else:
+            kinds.append(step)
+        height, width = size_after(step, height, width)
+    return tuple(kinds), values

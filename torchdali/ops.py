@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any
 
 import torch
+from torchvision.transforms import InterpolationMode
 
+from torchdali import _library_ops
 from torchdali.loader.gpu_collate import GpuCollate
 from torchdali.media.encoded import EncodedImage
 
-__all__ = ["decode_jpeg"]
+__all__ = ["crop_resize_normalize", "decode_jpeg"]
 
 
 def decode_jpeg(
@@ -25,3 +28,54 @@ def decode_jpeg(
     images = [EncodedImage(file) for file in files]
     collate = GpuCollate(device=device, decoder=decoder, collate_fn=list, seed=0)
     return collate(images) if images else []
+
+
+def crop_resize_normalize(
+    images: Sequence[torch.Tensor],
+    size: int | Sequence[int],
+    *,
+    boxes: torch.Tensor | Sequence[Sequence[int]] | None = None,
+    flips: torch.Tensor | Sequence[bool] | None = None,
+    mean: float | Sequence[float] = 0.0,
+    std: float | Sequence[float] = 1.0,
+    interpolation: InterpolationMode | str = "bilinear",
+    dtype: torch.dtype = torch.float32,
+    memory_format: torch.memory_format | None = None,
+) -> torch.Tensor:
+    """uint8 [3, H, W] images of any sizes as one [N, 3, height, width] batch, on their device.
+
+    The result is that of torchvision's `resized_crop`, `hflip`, `to_tensor` and `normalize` on PIL
+    images, cast to `dtype`. uint8 stops before `to_tensor`.
+
+    Args:
+        size: (height, width), or the side of a square.
+        boxes: (top, left, height, width) within each image. By default the whole of it.
+        flips: Whether each image is mirrored.
+    """
+    if not len(images):
+        raise ValueError("crop_resize_normalize got no images.")
+    if memory_format not in (None, torch.contiguous_format, torch.channels_last):
+        raise ValueError(f"memory_format={memory_format} does not fit. Use torch.channels_last.")
+    if isinstance(interpolation, InterpolationMode):
+        interpolation = interpolation.value
+    return _library_ops.crop_resize_normalize(
+        list(images),
+        [int(side) for side in _listed(size, 2)],
+        _as_tensor(boxes),
+        _as_tensor(flips),
+        [float(value) for value in _listed(mean, 1)],
+        [float(value) for value in _listed(std, 1)],
+        interpolation,
+        dtype,
+        memory_format == torch.channels_last,
+    )
+
+
+def _listed(values: Any, copies: int) -> list[Any]:
+    return [values] * copies if isinstance(values, Real) else list(values)
+
+
+def _as_tensor(values: Any) -> torch.Tensor | None:
+    if values is None or isinstance(values, torch.Tensor):
+        return values
+    return torch.tensor(values, device="cpu")

@@ -8,7 +8,7 @@ SETUP := .venv/installed
 TEST_SETUP := .venv/installed-test
 endif
 
-.PHONY: demo test test-gpu fuzz lint csrc bench bench-decoder bench-video
+.PHONY: demo test test-gpu fuzz lint csrc bench bench-video
 
 demo: $(SETUP)
 	$(PYTHON) -m torchdali demo $(if $(DATA),"$$DATA")
@@ -34,9 +34,6 @@ csrc: $(SETUP)
 
 bench: $(SETUP)
 	$(PYTHON) -m benchmarks $(if $(DATA),"$$DATA")
-
-bench-decoder: $(SETUP)
-	$(PYTHON) -m benchmarks.decoder $(if $(DATA),"$$DATA")
 
 bench-video: $(SETUP)
 	$(PYTHON) -m benchmarks.video $(if $(DATA),"$$DATA")

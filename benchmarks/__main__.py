@@ -4,18 +4,29 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import bare_nvjpeg, dali, loaders, runner, training
+from benchmarks import bare_nvjpeg, dali, decoder, loaders, runner, training
+from benchmarks.other_sets import make_sets
 from benchmarks.report import best, median, report
 from benchmarks.workload import Workload, repeat
 
 # DALI has stalled in a process that had opened the JPEG engines before, so each of its settings
 # gets a process too.
 CASES = {
-    "folder": [loaders.folder],
-    "bare": [bare_nvjpeg.bare],
+    "folder": [partial(loaders.folder, decoder="auto")],
+    "nvjpeg": [partial(loaders.folder, decoder="nvjpeg"), bare_nvjpeg.bare],
+    "cores": [partial(decoder.loading, batches_a_run=300, cores=count) for count in (4, 2)],
+    "batch-32": [partial(decoder.loading, batch=32, batches_a_run=1600)],
+    "large": [
+        partial(decoder.loading, files="large", decoder=name, batch=64, batches_a_run=18)
+        for name in ("cuda", "nvjpeg")
+    ],
+    "web": [partial(decoder.loading, files="web", batches_a_run=45)],
+    "kernels": [decoder.gpu_time],
     "deferred": [loaders.deferred],
     "training": [training.with_ours],
     "dali": [partial(dali.loading, setting=one) for one in dali.SETTINGS],
+    "dali-32": [partial(dali.loading, setting=one, batch=32) for one in dali.SETTINGS],
+    "dali-no-engines": [partial(dali.loading, setting=(threads, 0.0)) for threads in (12, 16)],
     "dali-training": [partial(training.with_dali, setting=one) for one in training.DALI_SETTINGS],
     "torch": [loaders.torch_steady],
     "workers": [loaders.on_workers],
@@ -26,20 +37,33 @@ def targets(results):
     def ratio(name, other):
         return lambda: median(results[name]) / best(results, other)
 
-    def memory(index):
-        return results["folder"][index]["megabytes"]
+    def memory(name, run):
+        return results[name][run]["megabytes"]
 
-    yield "folder / bare nvJPEG", ratio("folder", "bare nvJPEG"), 0.9, False
-    yield "folder / DALI", ratio("folder", "DALI *"), 1, False
-    yield "folder / torch", ratio("folder", "torch, steady"), 9, False
-    yield "cores busy", lambda: median(results["folder"], "cores"), 2, True
-    for model, bound in (("resnet50", 0.97), ("resnet18", 0.75)):
-        figure = ratio(f"{model}, torchdali", f"{model}, on the GPU")
+    def gained(name):
+        return memory(name, -1) - memory(name, 0)
+
+    ours, engines, few = "folder, auto", "folder, nvjpeg", "photos, batch 256, cuda, on {} cores"
+    yield "folder / DALI", ratio(ours, "DALI (*"), 3, False
+    yield "on 4 cores / DALI", ratio(few.format(4), "DALI (*"), 3, False
+    yield "images/s", lambda: median(results[ours]), 80_000, False
+    yield "folder / DALI without engines", ratio(ours, "DALI (*, 0.0)"), 8, False
+    yield "on 2 cores / bare nvJPEG", ratio(few.format(2), "bare nvJPEG"), 0.9, False
+    yield "batch 32 / DALI", ratio("photos, batch 32, cuda", "DALI, batch 32 *"), 1.5, False
+    yield "large / nvJPEG", ratio("large, batch 64, cuda", "large, batch 64, nvjpeg"), 1, False
+    yield "GPU µs an image", lambda: 1e6 / median(results["kernels alone"]), 12, True
+    for model, bound in (("resnet50", 0.97), ("resnet18", 0.85)):
+        figure = ratio(f"{model}, auto", f"{model}, on the GPU")
         yield f"{model} / data on the GPU", figure, bound, False
-    yield "resnet18 / DALI", ratio("resnet18, torchdali", "resnet18, DALI *"), 1, False
-    yield "MB beyond the batches, peak", lambda: memory(-1), 1000, True
-    yield "MB gained after the first epoch", lambda: memory(-1) - memory(0), 50, True
-    yield "defer / folder", ratio("defer", "folder"), 0.8, False
+    yield "resnet18 / DALI", ratio("resnet18, auto", "resnet18, DALI *"), 1, False
+    yield "nvjpeg / bare nvJPEG", ratio(engines, "bare nvJPEG"), 0.9, False
+    yield "nvjpeg / DALI", ratio(engines, "DALI (*"), 1, False
+    yield "nvjpeg, cores busy", lambda: median(results[engines], "cores"), 2, True
+    for name in (ours, engines):
+        yield f"{name} / torch", ratio(name, "torch, steady"), 9, False
+        yield f"{name}, MB beyond the batches", partial(memory, name, -1), 1000, True
+        yield f"{name}, MB gained after the first epoch", partial(gained, name), 50, True
+    yield "defer / folder", ratio("defer", ours), 0.8, False
     yield "no GPU / torch", ratio("no GPU", "torch, no GPU"), 1, False
     for place in ("first", "middle", "last"):
         yield f"lambda {place} / torch", ratio(f"lambda {place}", "torch"), 1, False
@@ -51,8 +75,13 @@ def main():
     parser.add_argument("--memory-images", type=int, default=1_000_000)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        workload = Workload(Path(scratch), 100_000, arguments.runs, arguments.memory_images)
+        workload = Workload(
+            Path(scratch, "photos"), 100_000, arguments.runs, arguments.memory_images
+        )
+        workload.root.mkdir()
         repeat(arguments.data, workload.root, workload.files, copies=10_000)
+        if {"large", "web"} & set(arguments.only):
+            make_sets(arguments.data, Path(scratch))
         results = runner.run_cases(CASES, workload, arguments)
     return 0 if report(results, targets(results), "images") else 1
 

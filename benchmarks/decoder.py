@@ -1,6 +1,8 @@
-"""The cases that time our JPEG decoder."""
+"""Steady rates of the JPEG decoders, and the time of our kernels."""
 
 import collections
+import itertools
+import os
 import re
 
 import torch
@@ -16,14 +18,18 @@ def _loader(root, decoder, batch):
     return td.DataLoader(dataset, batch, True, num_workers=WORKERS, decoder=decoder)
 
 
-def loading(workload, files, decoder, batch, batches_a_run):
+def loading(workload, files="photos", decoder="cuda", batch=BATCH, batches_a_run=100, cores=None):
+    name = f"{files}, batch {batch}, {decoder}"
+    if cores:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+        name += f", on {cores} cores"
     loader = _loader(workload.root.with_name(files), decoder, batch)
-    batches = iter(loader)
-    consume(batches, 8)
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    consume(batches, 24)
     runs = [timed(lambda: consume(batches, batches_a_run)) for _ in range(workload.runs)]
     print(stats := loader.stats())
     assert stats["decoded"][decoder] > 4 * stats["decoded"]["cpu"], "this has timed Pillow"
-    return {f"{files}, batch {batch}, {decoder}": runs}
+    return {name: runs}
 
 
 def gpu_time(workload):

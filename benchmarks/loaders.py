@@ -21,11 +21,11 @@ def _batch_blocks():
     return [size for size in sizes if 0 <= size - BATCH * 3 * 224 * 224 * 4 <= 2 << 20]
 
 
-def folder(workload):
+def folder(workload, decoder):
     """Whole epochs, start-up included, while watching the memory of the whole device."""
     torch.zeros(1, device="cuda")
     free = lowest = torch.cuda.mem_get_info()[0]
-    loader = ours(ImageFolder(workload.root, recipe()))
+    loader = ours(ImageFolder(workload.root, recipe()), decoder=decoder)
     print(loader.explain())
     consume(loader, 8)
 
@@ -42,7 +42,7 @@ def folder(workload):
         megabytes = (free - lowest - sum(batches)) / 1e6
         runs.append(run | {"megabytes": megabytes, "batches held": len(batches)})
     print(loader.stats())
-    return {"folder": runs}
+    return {f"folder, {decoder}": runs}
 
 
 class Own(torch.utils.data.Dataset):
@@ -67,7 +67,7 @@ def deferred(workload):
     print(loader.stats())
     batches = iter(ours(Own(workload.root, as_bytes=True), workers=4))
     consume(batches, 16)
-    results["defer, bytes"] = [timed(lambda: consume(batches, 64)) for _ in range(workload.runs)]
+    results["defer, bytes"] = [timed(lambda: consume(batches, 96)) for _ in range(workload.runs)]
     return results
 
 

@@ -1,4 +1,4 @@
-"""The sets of files that the decoder's cases load, all made from the same photos."""
+"""Large photos and web data, both made from the plain photos."""
 
 import itertools
 import random

@@ -42,16 +42,19 @@ def _runs(train, batches, model, runs):
     return [timed(lambda: train(batches, _STEPS[model])) for _ in range(runs)]
 
 
-def with_ours(workload, decoder="auto"):
+def with_ours(workload):
+    """The feeds take turns, so that a drift of the GPU's clock touches all alike."""
     dataset = ImageFolder(workload.root, recipe())
-    loader = ours(dataset, memory_format=torch.channels_last, decoder=decoder)
-    name = "torchdali" if decoder == "auto" else f"torchdali, {decoder}"
-    images, labels = next(iter(loader))
-    resident, results = itertools.repeat((images, labels.cuda())), {}
+    feeds = {
+        decoder: ours(dataset, memory_format=torch.channels_last, decoder=decoder)
+        for decoder in ("auto", "nvjpeg")
+    }
+    images, labels = next(iter(feeds["auto"]))
+    feeds["on the GPU"], results = itertools.repeat((images, labels.cuda())), {}
     for model in _STEPS:
         train = _trainer(model)
-        results[f"{model}, on the GPU"] = _runs(train, resident, model, workload.runs)
-        results[f"{model}, {name}"] = _runs(train, iter(loader), model, workload.runs)
+        for name, feed in list(feeds.items()) * workload.runs:
+            results.setdefault(f"{model}, {name}", []).extend(_runs(train, iter(feed), model, 1))
     return results
 
 

@@ -39,6 +39,7 @@ class Done:
 class HostGpu(Gpu):
     def __init__(self, library):
         self.device = torch.device("cpu", 0)
+        self.memory = 80 << 30
         self.library = library
 
     def current_stream(self):
@@ -123,7 +124,7 @@ def ensure_exact_decoder(monkeypatch):
     gpu = gpu_for(torch.device("cuda", 0))
     if not decoders.choose(gpu, "nvjpeg").hardware:
         decoder = HostNvJpeg(gpu, _copy_to_gpu)
-        monkeypatch.setattr(decoders, "_best", lambda _: decoder)
+        monkeypatch.setattr(decoders, "_nvjpeg", lambda _: decoder)
 
 
 def emulate(monkeypatch, gpu):
@@ -135,7 +136,7 @@ def emulate(monkeypatch, gpu):
         lambda wanted, _: torch.device("cpu") if wanted == "cpu" else gpu.device,
     )
     monkeypatch.setattr(options.Options, "on_gpu", property(lambda o: o.device.index == 0))
-    monkeypatch.setattr(decoders, "_best", lambda _: decoder)
+    monkeypatch.setattr(decoders, "_nvjpeg", lambda _: decoder)
     monkeypatch.setattr(nvdec, "_open", lambda _: HostNvdec())
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     for module in (explain, gpu_collate, prefetch):

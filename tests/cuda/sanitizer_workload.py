@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 from tests import videos
 from tests.helpers import Deferring, encode, load_all, picture, train_recipe
 from tests.jpeg_writer import Kind, write
+from torchdali import ops
 from torchdali.cuda import decoders, jpeg, plane_buffers
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.nvjpeg import LAYOUTS
@@ -32,8 +33,10 @@ for steps in (
     [v1.CenterCrop(65), v1.Pad(2, 9), v1.PILToTensor(), v2.ToDtype(torch.float16)],
     [v1.ToTensor(), v1.Pad(1), v1.Resize((9, 33), bicubic, antialias=False), v1.Resize(40)],
 ):
-    for memory_format in (torch.contiguous_format, torch.channels_last):
-        load_all(Deferring(files, v1.Compose(steps)), "cuda", memory_format=memory_format)
+    for decoder, memory_format in (("nvjpeg", None), ("cuda", torch.channels_last)):
+        dataset = Deferring(files, v1.Compose(steps))
+        load_all(dataset, "cuda", decoder=decoder, memory_format=memory_format)
+ops.crop_resize_normalize(ops.decode_jpeg(files), (33, 70), flips=[True] * len(files))
 files += [write(Kind(sampling=((4, 1), (2, 1), (1, 1)), scans=((2,), (0, 1)), interval=2))]
 files += [files[0][:at] + b"damage" + files[0][at + 50 :] for at in range(-9000, -1000, 900)]
 for transform in (train_recipe(), v1.PILToTensor()):

@@ -46,7 +46,7 @@ def back_end(request, monkeypatch):
     """Installs a back end, and gives the check of an image against Pillow's."""
     if request.param == "hybrid":
         decoder = request.getfixturevalue("hybrid")
-        monkeypatch.setattr(decoders, "_best", lambda _: decoder)
+        monkeypatch.setattr(decoders, "_nvjpeg", lambda _: decoder)
     exact = decoders.choose(gpu_for(torch.device("cuda", 0)), "nvjpeg").hardware
 
     def check(ours, expected, name=""):
@@ -77,18 +77,16 @@ def check_unusual_files(data, device, check, **options):
 @pytest.mark.parametrize("decoder", ["auto", "cpu"])
 def test_unusual_files_in_one_batch(data, device, decoder):
     def check(ours, expected, name):
-        assert torch.equal(ours, expected) or (
-            decoder == "auto" and (ours.int() - expected).abs().max() <= 3
-        ), name
+        assert torch.equal(ours, expected), name
 
     decoded = check_unusual_files(data, device, check, decoder=decoder)
-    assert (decoded["nvjpeg"] > 0) == (device == "cuda" and decoder == "auto")
+    assert decoded.get("cuda", 0) == (25 if device == "cuda" and decoder == "auto" else 0)
 
 
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF", "ignore:Palette images")
 def test_unusual_files_with_each_back_end(data, back_end):
-    assert check_unusual_files(data, "cuda", back_end)["nvjpeg"] == 15
+    assert check_unusual_files(data, "cuda", back_end, decoder="nvjpeg")["nvjpeg"] == 15
 
 
 @pytest.mark.gpu
@@ -176,7 +174,8 @@ def test_exif_orientation(device, subsampling, tmp_path):
                     transform(ImageOps.exif_transpose(image) if exif_transpose else image)
                 )
         dataset = td.datasets.ImageList(paths, transform=transform, exif_transpose=exif_transpose)
-        assert_same(load_all(dataset, device)[0], expected)
+        for decoder in ("auto", "nvjpeg") if device == "cuda" else ("auto",):
+            assert_same(load_all(dataset, device, decoder=decoder)[0], expected)
         assert_same([image for image, _ in dataset], expected)
 
 
@@ -186,7 +185,7 @@ def test_the_format_is_told_by_content(device, tmp_path):
     paths = sorted(tmp_path.iterdir())
     images, loader = load_all(td.datasets.ImageList(paths, transform=v1.PILToTensor()), device)
     assert_same(images, [pillow_pixels(path) for path in paths])
-    assert loader.stats()["decoded"]["nvjpeg"] == (device == "cuda")
+    assert loader.stats()["decoded"].get("cuda", 0) == (device == "cuda")
 
 
 def test_a_file_that_nvjpeg_fails_on_goes_to_pillow_alone(kernel_device, monkeypatch):
@@ -202,7 +201,7 @@ def test_a_file_that_nvjpeg_fails_on_goes_to_pillow_alone(kernel_device, monkeyp
         real_submit(decoder, batch)
 
     monkeypatch.setattr(NvJpeg, "submit", submit)
-    images, loader = load_all(Deferring(files, v1.PILToTensor()), kernel_device)
+    images, loader = load_all(Deferring(files, v1.PILToTensor()), kernel_device, decoder="nvjpeg")
     assert_same(images, [pillow_pixels(file) for file in files])
     assert loader.stats()["decoded"] == {"nvjpeg": 8, "cpu": 1}
 
@@ -217,7 +216,7 @@ def test_more_file_bytes_than_the_read_buffer_holds(kernel_device, tmp_path, mon
     dataset = td.datasets.ImageList(paths, transform=v1.PILToTensor())
     loader = td.DataLoader(dataset, 6, device=kernel_device)
     assert_same(next(iter(loader))[0], torch.stack([pillow_pixels(path) for path in paths]))
-    assert loader.stats()["decoded"] == {"nvjpeg": 5, "cpu": 1}
+    assert loader.stats()["decoded"] == {"cuda": 5, "nvjpeg": 0, "cpu": 1}
 
 
 def test_batches_of_any_size_share_two_sizes_of_scratch(kernel_device, monkeypatch):
@@ -247,17 +246,16 @@ def test_a_30_megapixel_file_in_a_batch(device, photo_paths, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("recipe", [train_recipe, eval_recipe])
-def test_the_whole_path_gives_the_cpus_pixels(photo_paths, recipe):
+def test_the_whole_path_with_nvjpeg_gives_the_cpus_pixels(photo_paths, recipe):
     dataset = td.datasets.ImageList(photo_paths, transform=recipe())
-    ours, _ = load_all(dataset, "cuda", batch_size=32)
+    ours, _ = load_all(dataset, "cuda", batch_size=32, decoder="nvjpeg")
     exact = decoders.choose(gpu_for(torch.device("cuda", 0)), "nvjpeg").hardware
     torch.testing.assert_close(ours, load_all(dataset, "cpu")[0], rtol=0, atol=0 if exact else 0.06)
 
 
-def test_without_nvjpeg_auto_warns_and_the_named_decoder_raises(kernel_device, monkeypatch):
-    monkeypatch.setattr(decoders, "_best", lambda _: "it does not load")
+def test_without_nvjpeg_only_the_named_decoder_raises(kernel_device, monkeypatch):
+    monkeypatch.setattr(decoders, "_nvjpeg", lambda _: "it does not load")
     file = encode(picture(0))
-    with pytest.warns(UserWarning, match="Pillow decodes every image.*does not load"):
-        assert_same(td.ops.decode_jpeg([file], kernel_device), [pillow_pixels(file)])
+    assert_same(td.ops.decode_jpeg([file], kernel_device), [pillow_pixels(file)])
     with pytest.raises(RuntimeError, match=r"not available.*does not load"):
         td.ops.decode_jpeg([file], kernel_device, "nvjpeg")

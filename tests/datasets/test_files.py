@@ -18,6 +18,7 @@ from torchdali.datasets._files import _SINGLE_IMAGE, files_of
 
 
 def assert_fast(dataset, device, workers=0):
+    """Pass `workers` where the dataset has no `target_transform`, which is to run in them."""
     assert_as_torch(dataset, device, 5, True)
     loader = td.DataLoader(dataset, 5, num_workers=workers, device=device)
     children, batches = set(multiprocessing.active_children()), iter(loader)
@@ -65,7 +66,7 @@ def test_folders_and_lists(folder, kernel_device):
     assert_fast(ours, kernel_device, workers=2)
     names = [path.relative_to(folder) for path in sorted(folder.glob("*/*"))]
     labels = [{"box": torch.rand(4), "weight": number / 2} for number in range(12)]
-    assert_fast(td.datasets.ImageList(names, labels, small(), root=folder), kernel_device)
+    assert_fast(td.datasets.ImageList(names, labels, small(), root=folder), kernel_device, 2)
 
 
 def test_subsets_and_concatenations(folder, kernel_device):
@@ -75,7 +76,7 @@ def test_subsets_and_concatenations(folder, kernel_device):
     parts = data.random_split(first, [7, 5])
     joined = data.ConcatDataset([parts[0], second, data.Subset(first, torch.tensor([3, -1]))])
     for dataset in (parts[1], joined, data.Subset(joined + parts[1], range(1, 26, 2))):
-        assert_fast(dataset, kernel_device)
+        assert_fast(dataset, kernel_device, workers=2 if dataset is parts[1] else 0)
     assert_as_torch(joined, kernel_device, batch_sampler=[[-1, 0, -21, 8]])
     with pytest.raises(IndexError):
         list(td.DataLoader(joined, sampler=[21], device=kernel_device))

@@ -9,14 +9,29 @@ from dataclasses import replace
 import numpy as np
 
 from torchdali.core.outcome import Outcome
+from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.work import Group
 
+_MAX_BATCHES, _MAX_IMAGES = 8, 256
+_MAX_BYTES, _MAX_SHARE_OF_MEMORY = 160 << 20, 1 / 256  # for its finished pixels
 _STRIDE = 1 << 32
 
 
-def can_join(one: Group, other: Group) -> bool:
+def length_after(gpu: Gpu, latest: Outcome) -> int:
+    """How many batches like that one make a bundle."""
+    images = sum(len(piece.slots) for piece in latest.pieces)
+    size = sum(piece.pixels.nbytes for piece in latest.pieces)
+    if not size:
+        return 1
+    budget = min(_MAX_BYTES, int(gpu.memory * _MAX_SHARE_OF_MEMORY))
+    return max(1, min(_MAX_BATCHES, _MAX_IMAGES // images, budget // size))
+
+
+def can_join(groups: list[Group]) -> bool:
     """For groups of image files."""
-    return one.recipe == other.recipe and one.exif_transpose == other.exif_transpose
+    kinds = [(group.recipe, group.exif_transpose) for group in groups]
+    small = sum(len(group.items) for group in groups) <= _MAX_IMAGES
+    return small and kinds.count(kinds[0]) == len(kinds)
 
 
 def run_together(

@@ -31,17 +31,14 @@ def check_name(decoder: str) -> None:
 
 
 def choose(gpu: Gpu, decoder: str) -> JpegDecoder | None:
-    """None stands for Pillow alone."""
+    """None stands for Pillow alone. docs/benchmarks.md has the figures that make "auto" ours."""
     if decoder == "cpu":
         return None
     with _choosing, gpu.activate():
-        found = _ours(gpu) if decoder == "cuda" else _best(gpu)
-    if not isinstance(found, str):
-        return found
-    if decoder == "nvjpeg":
+        found = _nvjpeg(gpu) if decoder == "nvjpeg" else _ours(gpu)
+    if isinstance(found, str):
         raise RuntimeError(f'decoder="nvjpeg" is not available: {found}')
-    warnings.warn(f"Pillow decodes every image, which is far slower: {found}", stacklevel=2)
-    return None
+    return found
 
 
 @functools.cache
@@ -50,7 +47,7 @@ def _ours(gpu: Gpu) -> JpegDecoder:
 
 
 @functools.cache
-def _best(gpu: Gpu) -> JpegDecoder | str:
+def _nvjpeg(gpu: Gpu) -> JpegDecoder | str:
     """The better of nvJPEG's back ends, or why there is none."""
     for hardware in (True, False):
         try:

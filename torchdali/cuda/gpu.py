@@ -32,6 +32,7 @@ class Gpu:
         major, minor = torch.cuda.get_device_capability(device)
         protect_children()
         self.device = device
+        self.memory = torch.cuda.get_device_properties(device).total_memory
         self.library = library.load(10 * major + minor)
         # One stream serves all loaders, since torch's allocator keeps a separate pool for each.
         # Its priority lets our short kernels in between the model's.

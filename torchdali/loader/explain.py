@@ -95,8 +95,8 @@ def _chain_lines(
 def _output(
     chain: Chain, batch_size: int | None, options: Options, clips: ClipDataset | None
 ) -> str:
-    ahead = f"{AHEAD} or more" if isinstance(clips, VideoFolder) else AHEAD
-    text = f"on {options.device}" + (f", {ahead} batches ahead" if options.on_gpu else "")
+    ahead = f", {AHEAD} or more batches ahead" if options.on_gpu else ""
+    text = f"on {options.device}{ahead}"
     if options.memory_format == (torch.channels_last if clips is None else torch.channels_last_3d):
         text = f"channels-last {text}"
     recipe = Recipe(ops_of(chain), 0, DECODED if clips is None else DECODED_FRAME)

@@ -10,7 +10,7 @@ from concurrent import futures
 from typing import NamedTuple
 
 from torchdali.core.outcome import Outcome
-from torchdali.cuda.bundle import can_join
+from torchdali.cuda import bundle
 from torchdali.cuda.executor import VIDEO_LANES, Executor
 from torchdali.cuda.gpu import gpu_for
 from torchdali.loader.job import Job, Plain
@@ -21,8 +21,6 @@ AHEAD = 2
 # Batches of videos go further ahead, until this many videos or bytes of frames are under way. A
 # video is one engine's work, and a GPU has up to eight of those.
 _VIDEOS_AHEAD, _VIDEO_BYTES_AHEAD = 64, 3 << 29
-# Small batches of files count as one, up to this many batches, images or bytes of finished pixels.
-_BUNDLE_BATCHES, _BUNDLE_IMAGES, _BUNDLE_BYTES = 8, 256, 160 << 20
 
 
 class _Entry(NamedTuple):
@@ -66,7 +64,7 @@ class Prefetcher(Iterator[Job | Plain]):
         self._queue: deque[_Entry] = deque()
         self._executor: Executor | None = None
         self._stalled = False
-        self._bundle = 1
+        self._bundle = 1  # batches that count as one
 
     def __next__(self) -> Job | Plain:
         start = time.perf_counter()
@@ -85,18 +83,13 @@ class Prefetcher(Iterator[Job | Plain]):
                 raise fetched
             if future:
                 future.result()
-                self._size_bundles(fetched)
+                if isinstance(fetched, Job) and fetched.only_paths:
+                    self._bundle = bundle.length_after(
+                        gpu_for(self._options.device), fetched.outcome
+                    )
             return fetched
         finally:
             del fetched, future  # or an exception's traceback would keep this object's threads
-
-    def _size_bundles(self, delivered: Job | Plain) -> None:
-        self._bundle = 1
-        if isinstance(delivered, Job) and delivered.only_paths and delivered.outcome.pieces:
-            size = sum(piece.pixels.nbytes for piece in delivered.outcome.pieces)
-            self._bundle = max(
-                1, min(_BUNDLE_BATCHES, _BUNDLE_IMAGES // delivered.size, _BUNDLE_BYTES // size)
-            )
 
     def _fill(self) -> None:
         # Only GPU work gains from running ahead. Anything else is fetched when torch would.
@@ -137,9 +130,7 @@ class Prefetcher(Iterator[Job | Plain]):
         jobs = [job for job in fetched if isinstance(job, Job) and len(job.groups) == 1]
         if self._executor is None or len(jobs) < max(len(fetched), 2):
             return []
-        if sum(job.size for job in jobs) > _BUNDLE_IMAGES:
-            return []
-        if not all(can_join(jobs[0].groups[0], job.groups[0]) for job in jobs):
+        if not bundle.can_join([job.groups[0] for job in jobs]):
             return []
         results = self._executor.submit_together([(job.groups.pop(), job.outcome) for job in jobs])
         return [

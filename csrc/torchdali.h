@@ -39,7 +39,7 @@ struct TdFile {
   int64_t width;   // also for TD_OTHER if a JPEG's or PNG's header was reached, else 0
   int64_t height;
   int64_t has_app1;  // EXIF or XMP, either of which may hold an orientation
-  int64_t room;      // the most bytes that its pixels take on the GPU, whichever decoder gets it
+  int64_t room;      // the most bytes that its pixels take with either of the GPU's decoders
 };
 
 // `capacity` is at least TD_MAX_FILE_BYTES, so every call gets at least one file further.

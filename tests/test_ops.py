@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as F
+from torchvision.tv_tensors import BoundingBoxes
 
 import torchdali as td
 from tests.helpers import MEAN, STD, assert_same, picture
@@ -95,7 +96,12 @@ IMAGE = torch.zeros(3, 8, 6, dtype=torch.uint8)
         ({"images": []}, "no images"),
         ({"images": [IMAGE, IMAGE.float()]}, r"image 1 is torch.float32 \[3, 8, 6\]"),
         ({"images": [IMAGE.permute(1, 2, 0)]}, r"image 0 is torch.uint8 \[8, 6, 3\]"),
+        ({"images": [picture(0)]}, "have to be tensors"),
         ({"size": (0, 4)}, "no size"),
+        ({"size": 8.9}, "no size"),
+        ({"boxes": BoundingBoxes([[0, 1, 2, 3]], format="XYXY", canvas_size=(8, 6))}, "x first"),
+        ({"flips": torch.rand(1)}, "Pass a bool"),
+        ({"interpolation": Image.Resampling.BICUBIC}, "has no kernel"),
         ({"boxes": [(0, 1, 8, 6)]}, r"box \[0, 1, 8, 6\] is empty or leaves image 0"),
         ({"boxes": [(-1, 0, 2, 2)]}, "leaves image 0"),
         ({"boxes": [(1, 1, 2**63 - 1, 2)]}, "leaves image 0"),
@@ -112,6 +118,22 @@ IMAGE = torch.zeros(3, 8, 6, dtype=torch.uint8)
 def test_bad_arguments(changes, message):
     with pytest.raises(ValueError, match=message):
         crop_resize_normalize(**{"images": [IMAGE], "size": 4, **changes})
+
+
+def test_arguments_may_be_tensors_and_arrays():
+    images = [F.pil_to_tensor(picture(0))] * 2
+    plain = crop_resize_normalize(images, 4, boxes=[(1, 2, 9, 8)] * 2, flips=[1, 0], mean=0.5)
+    boxes, flips = [torch.tensor([1, 2, 9, 8])] * 2, np.array([True, False])
+    options = {"boxes": boxes, "flips": flips, "mean": torch.tensor(0.5), "std": np.ones(3)}
+    assert_same(crop_resize_normalize(images, torch.tensor(4), **options), plain)
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_cuda_graph_is_refused():
+    images = [IMAGE.cuda()]
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(RuntimeError, match="CUDA graph"):
+        crop_resize_normalize(images, 4)
 
 
 @pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -50,6 +50,8 @@ def crop_resize_normalize(
 ) -> torch.Tensor:
     _check_images(images)
     _check_settings(size, mean, std, interpolation, dtype)
+    if images[0].is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("a CUDA graph cannot hold crop_resize_normalize. Call it before that.")
     crops, flipped = _boxes_of(images, boxes), _flips_of(len(images), flips)
     result = _empty(images, size, dtype, channels_last)
     if gpu := _gpu_of(result):
@@ -146,6 +148,8 @@ def _boxes_of(images: Sequence[torch.Tensor], boxes: torch.Tensor | None) -> Int
 def _flips_of(count: int, flips: torch.Tensor | None) -> npt.NDArray[np.bool_]:
     if flips is None:
         return np.zeros(count, bool)
-    if flips.shape != (count,):
-        raise ValueError(f"flips are {list(flips.shape)}. Pass a bool for each of {count} images.")
+    if flips.shape != (count,) or flips.is_floating_point():
+        raise ValueError(
+            f"flips are {flips.dtype} {list(flips.shape)}. Pass a bool for each of {count} images."
+        )
     return flips.bool().numpy(force=True)

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 import torch
+from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 
 from torchdali import _library_ops
@@ -54,28 +55,38 @@ def crop_resize_normalize(
     """
     if not len(images):
         raise ValueError("crop_resize_normalize got no images.")
+    if not all(isinstance(image, torch.Tensor) for image in images):
+        raise ValueError("images have to be tensors. Use decode_jpeg, or pil_to_tensor.")
+    if isinstance(boxes, tv_tensors.BoundingBoxes):
+        raise ValueError("BoundingBoxes have x first. Pass plain (top, left, height, width).")
     if memory_format not in (None, torch.contiguous_format, torch.channels_last):
         raise ValueError(f"memory_format={memory_format} does not fit. Use torch.channels_last.")
+    sides = _listed(size, 2)
+    if any(side != int(side) for side in sides):
+        raise ValueError(f"size={size} is no size. Pass whole numbers.")
     if isinstance(interpolation, InterpolationMode):
         interpolation = interpolation.value
     return _library_ops.crop_resize_normalize(
         list(images),
-        [int(side) for side in _listed(size, 2)],
+        [int(side) for side in sides],
         _as_tensor(boxes),
         _as_tensor(flips),
         [float(value) for value in _listed(mean, 1)],
         [float(value) for value in _listed(std, 1)],
-        interpolation,
+        str(interpolation),
         dtype,
         memory_format == torch.channels_last,
     )
 
 
 def _listed(values: Any, copies: int) -> list[Any]:
-    return [values] * copies if isinstance(values, Real) else list(values)
+    single = isinstance(values, Real) or getattr(values, "ndim", 1) == 0
+    return [values] * copies if single else list(values)
 
 
 def _as_tensor(values: Any) -> torch.Tensor | None:
     if values is None or isinstance(values, torch.Tensor):
         return values
+    if isinstance(values, (list, tuple)) and values and isinstance(values[0], torch.Tensor):
+        return torch.stack(list(values))
     return torch.tensor(values, device="cpu")

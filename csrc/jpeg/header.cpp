@@ -44,9 +44,9 @@ void inspect(const uint8_t* data, int64_t size, TdFile& file) {
   file.height = frame.height;
   file.has_app1 = frame.has_app1;
   measure_png({data, size}, file);
-  // nvJPEG writes whole MCUs, and planes start on multiples of 256. Pillow's pixels take 4 bytes.
+  // nvJPEG writes whole MCUs, and planes start on multiples of 256.
   const int64_t plane = rounded_up(rounded_up(file.width, 32) * rounded_up(file.height, 16), 256);
-  file.room = (file.layout == TD_OTHER ? 4 : 3) * plane;
+  file.room = 3 * plane;
 }
 
 }  // namespace td

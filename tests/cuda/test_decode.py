@@ -25,7 +25,7 @@ from tests.helpers import (
 )
 from torchdali.cuda import decoders, plane_buffers, reader, work
 from torchdali.cuda.augment import augment
-from torchdali.cuda.gpu import gpu_for
+from torchdali.cuda.gpu import Gpu, gpu_for
 from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg, Planes
 from torchdali.cuda.work import Group, Images
 from torchdali.native.abi import STRUCTS
@@ -234,6 +234,15 @@ def test_batches_of_any_size_share_two_sizes_of_scratch(kernel_device, monkeypat
     for count in (1, 5, 20, 70, 200):
         td.ops.decode_jpeg([encode(picture(0, 33, 33), subsampling=0)] * count, kernel_device)
     assert sizes == {1 << 16, 1 << 19}
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP"])
+def test_pillows_pixels_keep_to_the_budget(kernel_device, monkeypatch, format):
+    monkeypatch.setattr(work, "SCRATCH_BYTES", 12 * 64 * 64)
+    sizes, staged = [], Gpu.staged
+    monkeypatch.setattr(Gpu, "staged", lambda *a: sizes.append(len(a[1])) or staged(*a))
+    td.ops.decode_jpeg([encode(picture(0, 64, 64), format)] * 9, kernel_device, "cpu")
+    assert sizes == [work.SCRATCH_BYTES] * 3
 
 
 def test_a_30_megapixel_file_in_a_batch(device, photo_paths, tmp_path):

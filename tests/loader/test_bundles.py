@@ -55,7 +55,7 @@ def test_each_batch_has_its_own_pixels_and_memory(photo_paths, kernel_device, le
 )
 def test_any_mix_of_files(files, kernel_device, monkeypatch, names, size, policy, collate, budget):
     monkeypatch.setattr(work, "SCRATCH_BYTES", budget)
-    transform = v1.PILToTensor() if collate else train_recipe(size=8)
+    transform = train_recipe(size=8)
     dataset = td.datasets.ImageList(files(["sound0", *names]), transform=transform)
     options = {"on_error": policy, "max_bad_share": 1.0, "collate_fn": collate}
     results = []
@@ -87,7 +87,7 @@ def test_a_samplers_error_loses_no_batch(files, kernel_device):
         yield from ([index] for index in range(6))
         raise KeyError("the sampler")
 
-    dataset = td.datasets.ImageList(files(["sound0"] * 6), transform=v1.ToTensor())
+    dataset = td.datasets.ImageList(files(["sound0"] * 6), transform=train_recipe(size=8))
     batches = iter(td.DataLoader(dataset, batch_sampler=order(), device=kernel_device))
     assert [next(batches)[1] for _ in range(6)] == list(range(6))
     with pytest.raises(KeyError, match="the sampler"):
@@ -106,15 +106,18 @@ def test_batches_keep_their_own_transforms(files, kernel_device):
     assert_same(ours, theirs)
 
 
-def test_large_batches_and_the_users_code_run_no_further_ahead(
-    files, kernel_device, lengths, monkeypatch
-):
+def test_what_makes_no_bundle(files, kernel_device, lengths, monkeypatch):
     paths, transform = files(["sound0"] * 12), train_recipe(size=8)
+    plain = td.datasets.ImageList(paths, transform=transform)
     for dataset in (
         Deferring(paths, transform),
         td.datasets.ImageList(paths, transform=transform, target_transform=abs),
+        td.datasets.ImageList(paths, transform=v1.ToTensor()),
+        td.datasets.ImageList(paths, transform=v1.Compose([v1.Resize(8), v1.ToTensor()])),
     ):
         assert len(list(td.DataLoader(dataset, device=kernel_device))) == 12
+    list(td.DataLoader(plain, num_workers=1, timeout=60, device=kernel_device))
+    list(td.DataLoader(plain, batch_sampler=[[0]] * 4 + [range(12)], device=kernel_device))
     monkeypatch.setattr(bundle, "_MAX_BYTES", 2 * 3 * 8 * 8 * 4 - 1)
-    list(td.DataLoader(td.datasets.ImageList(paths, transform=transform), device=kernel_device))
+    list(td.DataLoader(plain, device=kernel_device))
     assert lengths == []

@@ -11,27 +11,28 @@ import numpy as np
 from torchdali.core.outcome import Outcome
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.work import Group
+from torchdali.transforms._trace import fixed_sides, result_form
 
 _MAX_BATCHES, _MAX_IMAGES = 8, 256
 _MAX_BYTES, _MAX_SHARE_OF_MEMORY = 160 << 20, 1 / 256  # for its finished pixels
 _STRIDE = 1 << 32
 
 
-def length_after(gpu: Gpu, latest: Outcome) -> int:
-    """How many batches like that one make a bundle."""
-    images = sum(len(piece.slots) for piece in latest.pieces)
-    size = sum(piece.pixels.nbytes for piece in latest.pieces)
-    if not size:
+def length_for(gpu: Gpu, group: Group) -> int:
+    """How many batches like that group make a bundle. Results of unknown size make none."""
+    (height, width), form = fixed_sides(group.recipe), result_form(group.recipe)
+    if not (height and width and form):
         return 1
+    count = len(group.items)
+    size = count * form.channels * height * width * form.dtype.itemsize
     budget = min(_MAX_BYTES, int(gpu.memory * _MAX_SHARE_OF_MEMORY))
-    return max(1, min(_MAX_BATCHES, _MAX_IMAGES // images, budget // size))
+    return max(1, min(_MAX_BATCHES, _MAX_IMAGES // count, budget // size))
 
 
-def can_join(groups: list[Group]) -> bool:
+def can_join(first: Group, other: Group) -> bool:
     """For groups of image files."""
-    kinds = [(group.recipe, group.exif_transpose) for group in groups]
-    small = sum(len(group.items) for group in groups) <= _MAX_IMAGES
-    return small and kinds.count(kinds[0]) == len(kinds)
+    same = first.recipe == other.recipe and first.exif_transpose == other.exif_transpose
+    return same and len(other.items) <= len(first.items)
 
 
 def run_together(

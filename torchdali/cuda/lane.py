@@ -23,10 +23,11 @@ from torchdali.cuda.reader import Files, Reader
 from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group, Images, within_budget
 from torchdali.media import pillow
-from torchdali.native.abi import STRUCTS, raw, take
+from torchdali.native.abi import CONSTANTS, STRUCTS, raw, take
 from torchdali.transforms._op import SizeError
 
 JpegDecoder = NvJpeg | CudaJpeg
+_NONE = np.zeros(CONSTANTS["NO_ROOM"] + 1, bool)  # of the layouts
 
 
 @dataclass
@@ -68,7 +69,7 @@ class Lane:
 
     def _run_files(self, group: Group, outcome: Outcome) -> None:
         jpeg = self._tools.jpeg
-        for rows, files in self._reader.parts(group, outcome):
+        for rows, files in self._reader.parts(group, jpeg.takes if jpeg else _NONE, outcome):
             left = self._run_jpegs(jpeg, group, rows, files, outcome) if jpeg else rows
             if uploaded := self._by_pillow(group, left, outcome):
                 self._augment(group, uploaded.images, outcome)

@@ -37,8 +37,11 @@ class Reader:
         self._buffer, self._capacity = torch.empty(0, device="cpu"), 0
         self._threads = READ_THREADS
 
-    def parts(self, group: Group, outcome: Outcome) -> Iterator[tuple[Ints, Files]]:
-        """Rows whose pixels fit the budget, and their files. The next part may overwrite those."""
+    def parts(self, group: Group, layouts: Any, outcome: Outcome) -> Iterator[tuple[Ints, Files]]:
+        """Rows whose pixels fit the budget, and their files. The next part may overwrite those.
+
+        `layouts` says which go to the GPU's decoder. Pillow's pixels take 4 bytes in place of 3.
+        """
         files = np.zeros(len(group.items), STRUCTS["TdFile"])
         _paths = _point_at(group.items, files)
         rows = np.arange(len(files))
@@ -55,7 +58,7 @@ class Reader:
                 )
                 _measure_others(group, rows, files)
             start = 0
-            for part in within_budget(rows, files["room"]):
+            for part in within_budget(rows, files["room"] * (4 - layouts[files["layout"]]) // 3):
                 yield part, files[start : start + len(part)]
                 start += len(part)
             rows, files = unread
@@ -76,7 +79,7 @@ def _measure_others(group: Group, rows: Ints, files: Files) -> None:
     for at in np.flatnonzero(files["width"] == 0).tolist():
         with contextlib.suppress(DecodeError):  # the decoding reports it
             width, height, _ = pillow.header(group.items[rows[at]], group.names[rows[at]], False)
-            files["room"][at] = min(4 * width * height, 1 << 40)
+            files["room"][at] = min(3 * width * height, 1 << 40)
 
 
 def _point_at(items: list[Any], files: Files) -> Any:

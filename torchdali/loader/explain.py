@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
@@ -20,8 +19,8 @@ from torchdali.loader.fetch import Fetcher
 from torchdali.loader.options import Options
 from torchdali.loader.prefetch import AHEAD
 from torchdali.transforms._lower import Chain, first_lowered, lower, ops_of
-from torchdali.transforms._op import DECODED, DECODED_FRAME, SizeError
-from torchdali.transforms._trace import Recipe, result_form, trace
+from torchdali.transforms._op import DECODED, DECODED_FRAME
+from torchdali.transforms._trace import Recipe, fixed_sides, result_form
 
 Line = tuple[str, str]
 
@@ -100,18 +99,16 @@ def _output(
     if options.memory_format == (torch.channels_last if clips is None else torch.channels_last_3d):
         text = f"channels-last {text}"
     recipe = Recipe(ops_of(chain), 0, DECODED if clips is None else DECODED_FRAME)
-    if first_lowered(chain) or not options.route.stacks or not result_form(recipe):
+    form = None if first_lowered(chain) or not options.route.stacks else result_form(recipe)
+    if form is None:
         return text
-    try:
-        sides = np.array([3000, 4000])
-        traced = trace(recipe, np.zeros(2, np.uint64), sides, sides[::-1] + 1)
-    except SizeError:
-        return text
-    height, width = (
-        values[0] if values[0] == values[1] else name
-        for values, name in ((traced.height, "H"), (traced.width, "W"))
-    )
-    dtype = str(traced.form.dtype).removeprefix("torch.")
-    sizes = {"T": clips and clips.clip_len, "C": traced.form.channels, "H": height, "W": width}
+    height, width = fixed_sides(recipe)
+    dtype = str(form.dtype).removeprefix("torch.")
+    sizes = {
+        "T": clips and clips.clip_len,
+        "C": form.channels,
+        "H": height or "H",
+        "W": width or "W",
+    }
     shape = [batch_size or "B", *map(sizes.get, "CHW" if clips is None else clips.layout)]
     return f"{dtype} [{', '.join(map(str, shape))}] {text}"

@@ -7,12 +7,13 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent import futures
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from torchdali.core.outcome import Outcome
 from torchdali.cuda import bundle
 from torchdali.cuda.executor import VIDEO_LANES, Executor
 from torchdali.cuda.gpu import gpu_for
+from torchdali.cuda.work import Group
 from torchdali.loader.job import Job, Plain
 from torchdali.loader.options import Options
 from torchdali.loader.stats import Stats
@@ -64,7 +65,7 @@ class Prefetcher(Iterator[Job | Plain]):
         self._queue: deque[_Entry] = deque()
         self._executor: Executor | None = None
         self._stalled = False
-        self._bundle = 1  # batches that count as one
+        self._bundles = False  # the first batches go alone, so that they come soon
 
     def __next__(self) -> Job | Plain:
         start = time.perf_counter()
@@ -78,15 +79,12 @@ class Prefetcher(Iterator[Job | Plain]):
         if self._stalled:
             raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
         fetched = self._queue.popleft().fetched
+        self._bundles = not self._timeout  # which is for one batch
         try:
             if isinstance(fetched, Exception):
                 raise fetched
             if future:
                 future.result()
-                if isinstance(fetched, Job) and fetched.only_paths:
-                    self._bundle = bundle.length_after(
-                        gpu_for(self._options.device), fetched.outcome
-                    )
             return fetched
         finally:
             del fetched, future  # or an exception's traceback would keep this object's threads
@@ -95,20 +93,36 @@ class Prefetcher(Iterator[Job | Plain]):
         # Only GPU work gains from running ahead. Anything else is fetched when torch would.
         while not self._queue or (self._queue[-1].future and self._has_room()):
             try:
-                self._start_bundle()
+                self._start_next()
             except StopIteration:
                 self._source = iter(())
                 return
             except Exception as error:
                 self._queue.append(_Entry(error))
 
-    def _start_bundle(self) -> None:
-        fetched: list[Job | Plain] = []
+    def _start_next(self) -> None:
+        """Starts a batch, or a bundle of them."""
+        fetched = [next(self._source)]
+        first = self._lone_group(fetched[0])
+        length = bundle.length_for(gpu_for(self._options.device), first) if first else 1
+        alike = True
         try:
-            while len(fetched) < self._bundle:
-                fetched.append(next(self._source))
+            while first and alike and len(fetched) < length:
+                following = next(self._source)
+                other = self._lone_group(following)
+                alike = other is not None and bundle.can_join(first, other)
+                fetched.append(following)
         finally:
-            self._queue += self._submit_together(fetched) or map(self._submit, fetched)
+            if alike and len(fetched) > 1:
+                self._queue += self._submit_together(cast(list[Job], fetched))
+            else:
+                self._queue += map(self._submit, fetched)
+
+    def _lone_group(self, fetched: Job | Plain) -> Group | None:
+        """That of a batch that may go into a bundle."""
+        if self._bundles and isinstance(fetched, Job) and fetched.only_paths:
+            return fetched.groups[0] if len(fetched.groups) == 1 else None
+        return None
 
     def _has_room(self) -> bool:
         under_way = sum(entry.counts for entry in self._queue)
@@ -125,13 +139,8 @@ class Prefetcher(Iterator[Job | Plain]):
         share, groups, fetched.groups = _share_of(fetched, self._workers), fetched.groups, []
         return _Entry(fetched, self._executor.submit(groups, fetched.outcome), share)
 
-    def _submit_together(self, fetched: list[Job | Plain]) -> list[_Entry]:
-        """Gives nothing if they are no bundle."""
-        jobs = [job for job in fetched if isinstance(job, Job) and len(job.groups) == 1]
-        if self._executor is None or len(jobs) < max(len(fetched), 2):
-            return []
-        if not bundle.can_join([job.groups[0] for job in jobs]):
-            return []
+    def _submit_together(self, jobs: list[Job]) -> list[_Entry]:
+        assert self._executor is not None
         results = self._executor.submit_together([(job.groups.pop(), job.outcome) for job in jobs])
         return [
             _Entry(job, future, counts=job is jobs[-1])

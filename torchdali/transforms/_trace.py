@@ -70,6 +70,20 @@ def result_form(recipe: Recipe) -> Form | None:
     return form
 
 
+@functools.lru_cache(maxsize=256)
+def fixed_sides(recipe: Recipe) -> tuple[int | None, int | None]:
+    """The result's height and width, or None for one that depends on the image."""
+    heights, widths = np.array([[3000, 4000, 90_000], [4001, 3001, 100_000]])
+    try:
+        traced = trace(recipe, np.arange(3, dtype=np.uint64), heights, widths)
+    except SizeError:
+        return None, None
+    height, width = (
+        int(s[0]) if (s == s[0]).all() else None for s in (traced.height, traced.width)
+    )
+    return height, width
+
+
 def run_twin(op: Op, unit: Units, image: Any) -> Any:
     if isinstance(op, PixelOp):
         return op.twin(image)

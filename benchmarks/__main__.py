@@ -22,7 +22,7 @@ CASES = {
     ],
     "web": [partial(decoder.loading, files="web", batches_a_run=45)],
     "kernels": [decoder.gpu_time],
-    "deferred": [loaders.deferred],
+    "deferred": [partial(loaders.deferred, decoder=name) for name in ("auto", "nvjpeg")],
     "training": [training.with_ours],
     "dali": [partial(dali.loading, setting=one) for one in dali.SETTINGS],
     "dali-32": [partial(dali.loading, setting=one, batch=32) for one in dali.SETTINGS],
@@ -63,7 +63,7 @@ def targets(results):
         yield f"{name} / torch", ratio(name, "torch, steady"), 9, False
         yield f"{name}, MB beyond the batches", partial(memory, name, -1), 1000, True
         yield f"{name}, MB gained after the first epoch", partial(gained, name), 50, True
-    yield "defer / folder", ratio("defer", ours), 0.8, False
+        yield f"defer / {name}", ratio(name.replace("folder", "defer"), name), 0.8, False
     yield "no GPU / torch", ratio("no GPU", "torch, no GPU"), 1, False
     for place in ("first", "middle", "last"):
         yield f"lambda {place} / torch", ratio(f"lambda {place}", "torch"), 1, False

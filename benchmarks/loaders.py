@@ -60,15 +60,15 @@ class Own(torch.utils.data.Dataset):
         return self.transform(td.EncodedImage(source)), label
 
 
-def deferred(workload):
-    loader = ours(Own(workload.root, as_bytes=False), workers=4)
+def deferred(workload, decoder):
+    loader = ours(Own(workload.root, as_bytes=False), workers=4, decoder=decoder)
     consume(loader, 8)
-    results = {"defer": [timed(lambda: consume(loader)) for _ in range(workload.runs)]}
+    of_paths = [timed(lambda: consume(loader)) for _ in range(workload.runs)]
     print(loader.stats())
-    batches = iter(ours(Own(workload.root, as_bytes=True), workers=4))
+    batches = iter(ours(Own(workload.root, as_bytes=True), workers=4, decoder=decoder))
     consume(batches, 16)
-    results["defer, bytes"] = [timed(lambda: consume(batches, 96)) for _ in range(workload.runs)]
-    return results
+    of_bytes = [timed(lambda: consume(batches, 96)) for _ in range(workload.runs)]
+    return {f"defer, {decoder}": of_paths, f"defer of bytes, {decoder}": of_bytes}
 
 
 def torch_steady(workload):

@@ -13,14 +13,14 @@ from tests import videos
 from tests.helpers import Deferring, encode, load_all, picture, train_recipe
 from tests.jpeg_writer import Kind, write
 from torchdali import ops
-from torchdali.cuda import decoders, jpeg, plane_buffers
+from torchdali.cuda import decoders, plane_buffers
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.nvjpeg import LAYOUTS
 from torchdali.datasets import VideoFolder
 
 # Scratch of the exact size, so that there is no slack for an overrun to land in.
 Gpu.scratch = lambda gpu, size: torch.empty(size, dtype=torch.uint8, device=gpu.device)
-jpeg.scratch_for = plane_buffers.scratch_for = lambda gpu, size: gpu.scratch(size)
+plane_buffers.scratch_for = lambda gpu, size: gpu.scratch(size)
 
 files = [path.read_bytes() for path in sorted(Path(sys.argv[1]).glob("*/*"))[:3]]
 files += [decoders.example(layout) for layout in LAYOUTS]

@@ -226,7 +226,7 @@ def test_batches_of_any_size_share_two_sizes_of_scratch(kernel_device, monkeypat
 
     def watched(buffer, *arguments):
         result = address(buffer, *arguments)
-        sizes.add(len(buffer.memory))
+        sizes.add(len(buffer._blocks["planes"]))
         return result
 
     td.ops.decode_jpeg([encode(picture(0))], kernel_device)  # the start-up check is not watched
@@ -243,6 +243,15 @@ def test_pillows_pixels_keep_to_the_budget(kernel_device, monkeypatch, format):
     monkeypatch.setattr(Gpu, "staged", lambda *a: sizes.append(len(a[1])) or staged(*a))
     td.ops.decode_jpeg([encode(picture(0, 64, 64), format)] * 9, kernel_device, "cpu")
     assert sizes == [work.SCRATCH_BYTES] * 3
+
+
+def test_an_epoch_takes_its_decoders_memory_once(kernel_device, folder, monkeypatch):
+    loader = td.DataLoader(td.datasets.ImageFolder(folder, eval_recipe()), device=kernel_device)
+    loader.explain()  # the start-up check is not watched
+    sizes, take = [], plane_buffers.scratch_for
+    monkeypatch.setattr(plane_buffers, "scratch_for", lambda *a: sizes.append(a[1]) or take(*a))
+    assert len(list(loader)) == 12
+    assert len(sizes) == 2
 
 
 def test_a_30_megapixel_file_in_a_batch(device, photo_paths, tmp_path):

@@ -357,7 +357,7 @@ def test_decode_jpeg(device):
 def test_explain(folder, kernel_device):
     loader = td.DataLoader(ImageFolder(folder, train_recipe()), 4, device=kernel_device)
     source, decode, kernel, output = loader.explain().splitlines()
-    assert source == "source   ImageFolder, 12 files, read by 3 native threads"
+    assert source == "source   ImageFolder, 12 files, read by 5 native threads"
     assert decode.startswith("decode   torchdali's CUDA decoder")
     assert kernel == "kernel   RandomResizedCrop(224) + RandomHorizontalFlip + ToTensor + Normalize"
     assert output.startswith("output   float32 [4, 3, 224, 224] on ")

@@ -14,6 +14,7 @@ from torchdali.core.outcome import Outcome
 from torchdali.cuda import bundle, decoders, nvdec
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.lane import Lane, Tools
+from torchdali.cuda.plane_buffers import PlaneBuffers
 from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group
 
@@ -37,7 +38,9 @@ class Executor:
         self._for_videos = ThreadPoolExecutor(VIDEO_LANES, "torchdali-lane", gpu.adopt_thread)
         if memory_format == torch.channels_last_3d:  # the collation applies that one
             memory_format = torch.contiguous_format
-        self._tools = Tools(gpu, None, self._pillow, memory_format)
+        # nvJPEG's engines fill one while the kernel reads the other. Our decoder is on the stream.
+        buffers = PlaneBuffers(2 if decoder == "nvjpeg" else 1)
+        self._tools = Tools(gpu, None, self._pillow, memory_format, plane_buffers=buffers)
         self._has_jpeg_decoder = False
         self._lanes: queue.LifoQueue[Lane] = queue.LifoQueue()
         for _ in range(_IMAGE_LANES + VIDEO_LANES):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 
 from torchdali.cuda import work
 from torchdali.cuda.gpu import Gpu
-from torchdali.cuda.plane_buffers import PlaneBuffer, scratch_for
+from torchdali.cuda.plane_buffers import PlaneBuffer
 from torchdali.cuda.work import Decoded
 from torchdali.native.abi import CONSTANTS, STRUCTS, address
 
@@ -29,8 +28,6 @@ class CudaJpeg:
         self._gpu = gpu
         # By TdFile.layout, whether this decoder gets such files.
         self.takes = np.arange(CONSTANTS["NO_ROOM"] + 1) <= CONSTANTS["SEQUENTIAL"]
-        # Scratch is free again once its kernels are queued. Taking turns makes one block serve all.
-        self._queueing = threading.Lock()
 
     def decode(self, files: npt.NDArray[Any], buffer: PlaneBuffer, windows: Any) -> Decoded:
         """Makes only the windows' pixels."""
@@ -43,7 +40,9 @@ class CudaJpeg:
             while True:
                 plan, table = self._plan(files[done:], windows[done:], planes, sources[done:])
                 tables.append(table)
-                self._queue(plan, table, damaged.data_ptr() + 4 * done)
+                scratch = buffer.address(gpu, int(plan["scratch_size"]), "scratch")
+                buffers = table.data_ptr(), scratch, damaged.data_ptr() + 4 * done
+                gpu.library.decode(address(plan), *buffers, gpu.device.index, gpu.current_stream())
                 start, done = done, done + int(plan["pictures"])
                 if done == len(files):
                     return Decoded(sources, damaged.numpy().view(np.int32), tables)
@@ -67,11 +66,3 @@ class CudaJpeg:
             if needed <= size:
                 return plan, table
             size = needed
-
-    def _queue(self, plan: npt.NDArray[Any], table: torch.Tensor, damaged: int) -> None:
-        gpu = self._gpu
-        with self._queueing:
-            scratch = scratch_for(gpu, int(plan["scratch_size"]))
-            buffers = table.data_ptr(), scratch.data_ptr(), damaged
-            gpu.library.decode(address(plan), *buffers, gpu.device.index, gpu.current_stream())
-            del scratch

@@ -12,7 +12,6 @@ import torch
 from torchdali.cuda import work
 from torchdali.cuda.gpu import Gpu
 
-_BUFFERS = 2  # the engines fill one while the kernel reads the other
 _SMALL = 32 << 20
 
 
@@ -22,23 +21,25 @@ def scratch_for(gpu: Gpu, size: int) -> torch.Tensor:
 
 
 class PlaneBuffer:
+    """It keeps its memory, or batches would take the free blocks and it would need new ones."""
+
     def __init__(self) -> None:
-        self.memory = torch.empty(0, device="cpu")
+        self._blocks: dict[str, torch.Tensor] = {}
         self.last_use: Any = None
 
-    def address(self, gpu: Gpu, size: int) -> int:
+    def address(self, gpu: Gpu, size: int, purpose: str = "planes") -> int:
         """Of `size` bytes for work on the stream. Any other writer first waits for `last_use`."""
-        if len(self.memory) < size:
-            self.memory = torch.empty(0, device="cpu")
-            self.memory = scratch_for(gpu, size)
+        if purpose not in self._blocks or len(self._blocks[purpose]) < size:
+            self._blocks.pop(purpose, None)
+            self._blocks[purpose] = scratch_for(gpu, size)
             self.last_use = gpu.mark()  # the block may be a recycled one
-        return self.memory.data_ptr()
+        return self._blocks[purpose].data_ptr()
 
 
 class PlaneBuffers:
-    def __init__(self) -> None:
+    def __init__(self, count: int = 1) -> None:
         self._idle: queue.LifoQueue[PlaneBuffer] = queue.LifoQueue()
-        for _ in range(_BUFFERS):
+        for _ in range(count):
             self._idle.put(PlaneBuffer())
 
     @contextlib.contextmanager

@@ -23,7 +23,7 @@ from torchdali.native.abi import CONSTANTS, STRUCTS, address, take
 Files = npt.NDArray[Any]  # TdFile
 
 # From the page cache more threads only cost CPU time, but slow storage needs many reads in flight.
-READ_THREADS, _SLOW_READ_THREADS = 3, 16
+READ_THREADS, _SLOW_READ_THREADS = 5, 16
 _SLOW_READ_SECONDS = 400e-6
 _MAX_READ_BUFFER = 256 << 20
 _USUAL_FILE_BYTES = 256 << 10

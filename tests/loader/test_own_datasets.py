@@ -354,7 +354,8 @@ def test_decode_jpeg(device):
         td.ops.decode_jpeg([FILES[0], b"text"], device)
 
 
-def test_explain(folder, kernel_device):
+def test_explain(folder, kernel_device, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16))
     loader = td.DataLoader(ImageFolder(folder, train_recipe()), 4, device=kernel_device)
     source, decode, kernel, output = loader.explain().splitlines()
     assert source == "source   ImageFolder, 12 files, read by 5 native threads"

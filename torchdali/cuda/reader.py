@@ -23,10 +23,15 @@ from torchdali.native.abi import CONSTANTS, STRUCTS, address, take
 Files = npt.NDArray[Any]  # TdFile
 
 # From the page cache more threads only cost CPU time, but slow storage needs many reads in flight.
-READ_THREADS, _SLOW_READ_THREADS = 5, 16
+_MAX_READ_THREADS, _SLOW_READ_THREADS = 5, 16
 _SLOW_READ_SECONDS = 400e-6
 _MAX_READ_BUFFER = 256 << 20
 _USUAL_FILE_BYTES = 256 << 10
+
+
+def read_threads() -> int:
+    """On few cores, more of them would push out the thread that holds the GIL."""
+    return min(max(len(os.sched_getaffinity(0)) // 2, 2), _MAX_READ_THREADS)
 
 
 class Reader:
@@ -35,7 +40,7 @@ class Reader:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         self._buffer, self._capacity = torch.empty(0, device="cpu"), 0
-        self._threads = READ_THREADS
+        self._threads = self._usual_threads = read_threads()
 
     def parts(self, group: Group, layouts: Any, outcome: Outcome) -> Iterator[tuple[Ints, Files]]:
         """Rows whose pixels fit the budget, and their files. The next part may overwrite those.
@@ -71,7 +76,7 @@ class Reader:
         start, buffer = time.perf_counter(), self._buffer.data_ptr()
         self._gpu.library.read(address(files), count, buffer, self._capacity, self._threads)
         each = (time.perf_counter() - start) * min(self._threads, count) / count
-        self._threads = _SLOW_READ_THREADS if each > _SLOW_READ_SECONDS else READ_THREADS
+        self._threads = _SLOW_READ_THREADS if each > _SLOW_READ_SECONDS else self._usual_threads
 
 
 def _measure_others(group: Group, rows: Ints, files: Files) -> None:

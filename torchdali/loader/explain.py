@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from torchdali.cuda import decoders, nvdec
 from torchdali.cuda.gpu import gpu_for
-from torchdali.cuda.reader import READ_THREADS
+from torchdali.cuda.reader import read_threads
 from torchdali.datasets import VideoFolder
 from torchdali.datasets._clips import ClipDataset
 from torchdali.datasets._files import members
@@ -39,7 +39,7 @@ def explain(
         source += f", chosen {host}" if fetcher.needs_workers(loader) else ""
         chains = [lower(dataset.transform) for dataset in datasets]
     elif files:
-        reader = f"by {READ_THREADS} native threads" if files.is_native else host
+        reader = f"by {read_threads()} native threads" if files.is_native else host
         if files.is_native and fetcher.needs_workers(loader):
             reader += f", targets made {host}"
         source += f", {len(loader.dataset):,} files, read {reader}"  # type: ignore[arg-type]

@@ -14,7 +14,7 @@ from torchdali.core.errors import DecodeError
 from torchdali.core.outcome import Outcome
 from torchdali.cuda.gpu import Gpu, offsets_of
 from torchdali.cuda.run_pool import RunPool
-from torchdali.cuda.work import Group, interleaved
+from torchdali.cuda.work import Group, interleaved, of_tensors
 from torchdali.media.clip import BLACK, EncodedClip, check_sizes
 from torchdali.media.video import Run, Video, plan
 from torchdali.media.yuv import FrameFormat, conversion
@@ -76,12 +76,9 @@ def from_files(
         except DecodeError as error:
             loaded.clips.append(error._detached())
             continue
-        first = images[files[0]]
-        sources = interleaved(np.array([images[path].data_ptr() for path in files]), 0, 1)
-        channel_stride, sources["row_stride"], sources["column_stride"] = first.stride()
-        sources["plane"] += np.arange(3) * channel_stride
+        sources = of_tensors([images[path] for path in files])
         sources = _with_black(gpu, sources[clip._frames], clip._frames, loaded)
-        loaded.clips.append(Frames(sources, tuple(first.shape[1:])))
+        loaded.clips.append(Frames(sources, tuple(images[files[0]].shape[1:])))
     return loaded
 
 

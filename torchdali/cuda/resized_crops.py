@@ -13,7 +13,6 @@ from torchdali.core.draws import Ints
 from torchdali.cuda import work
 from torchdali.cuda.chain import Chain
 from torchdali.cuda.gpu import Gpu
-from torchdali.native.abi import CONSTANTS, STRUCTS
 from torchdali.transforms._op import Form
 from torchdali.transforms._steps import Crop, Flip, Resample, Step
 
@@ -45,10 +44,4 @@ def resized_crops(
         for half in (slice(count // 2), slice(count // 2, None)):
             resized_crops(gpu, images[half], boxes[half], flips[half], look, result[half])
         return
-
-    places = np.array([(image.data_ptr(), *image.stride()) for image in images])
-    sources = np.zeros(count, STRUCTS["TdSource"])
-    sources["format"] = CONSTANTS["FROM_BYTES"]
-    sources["plane"] = places[:, :1] + places[:, 1:2] * np.arange(3)
-    sources["row_stride"], sources["column_stride"] = places[:, 2], places[:, 3]
-    chain.launch(sources, [result])
+    chain.launch(work.of_tensors(images), [result])

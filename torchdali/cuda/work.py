@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+import torch
 
 from torchdali.core.draws import Ints, Keys
 from torchdali.native.abi import CONSTANTS, STRUCTS
@@ -79,6 +80,16 @@ def interleaved(addresses: Ints, row_bytes: Any, channels: int, value_bytes: int
     sources["plane"] = addresses[:, None] + np.arange(3) % channels * value_bytes
     sources["row_stride"] = row_bytes
     sources["column_stride"] = channels * value_bytes
+    return sources
+
+
+def of_tensors(images: Sequence[torch.Tensor]) -> Any:
+    """Sources for uint8 [3, H, W] tensors of any strides."""
+    places = np.array([(image.data_ptr(), *image.stride()) for image in images])
+    sources = np.zeros(len(images), STRUCTS["TdSource"])
+    sources["format"] = CONSTANTS["FROM_BYTES"]
+    sources["plane"] = places[:, :1] + places[:, 1:2] * np.arange(3)
+    sources["row_stride"], sources["column_stride"] = places[:, 2], places[:, 3]
     return sources
 
 

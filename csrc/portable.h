@@ -1,6 +1,8 @@
 // Kernels' headers also compile without CUDA, so that tests run them on the host.
 #pragma once
 
+#include <cstdint>
+
 #ifdef __CUDACC__
 #define TD_INLINE __host__ __device__ __forceinline__
 #define TD_DEVICE __device__ __forceinline__
@@ -24,6 +26,7 @@ TD_INLINE int clamp(int value, int low, int high) {
 TD_INLINE int smaller(int a, int b) { return a < b ? a : b; }
 TD_INLINE int larger(int a, int b) { return a < b ? b : a; }
 TD_INLINE int divided_up(int value, int unit) { return (value + unit - 1) / unit; }
+TD_INLINE int64_t rounded_up(int64_t size, int unit) { return (size + unit - 1) / unit * unit; }
 
 // The last of `count` items whose `first`, which never falls, is at most `value`.
 template <class Item, class Number>

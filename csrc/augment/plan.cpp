@@ -105,7 +105,7 @@ int64_t value_bytes(const TdPass& pass) { return pass.dtype == TD_UINT8 ? 1 : 4;
 
 // Of the three planes that an inner pass writes.
 int64_t bytes_between(const TdPass& pass, const TdItem& item) {
-  return (3 * item.height * item.width * value_bytes(pass) + 255) & ~int64_t{255};
+  return rounded_up(3 * item.height * item.width * value_bytes(pass), 256);
 }
 
 void connect(const TdPass& pass, TdItem& item, int64_t address, TdSource& source) {

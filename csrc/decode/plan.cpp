@@ -1,5 +1,6 @@
 // From files' headers to the kernels' table and the layout of their memory.
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "decode/job.h"
@@ -8,8 +9,6 @@
 
 namespace td {
 namespace {
-
-int64_t aligned(int64_t size) { return (size + 255) & ~int64_t{255}; }
 
 bool same(const HuffmanTable& a, const HuffmanTable& b) {
   return a.symbols == b.symbols && std::memcmp(a.counts, b.counts, 16 + a.symbols) == 0;
@@ -76,8 +75,10 @@ struct Totals {
     plan.block_groups = groups;
     plan.expands = plane_bytes > 0;
     plan.table_size = scans * sizeof(Job) + segments * sizeof(Segment) + tiles * sizeof(Turn);
-    int64_t used = aligned(plan.table_size);
-    const auto take = [&](int64_t size) { return (used += aligned(size)) - aligned(size); };
+    int64_t used = rounded_up(plan.table_size, 256);
+    const auto take = [&](int64_t size) {
+      return std::exchange(used, used + rounded_up(size, 256));
+    };
     // A thread loads all of its chunk's 16-byte pieces, and one more.
     plan.data_at = take(low % kChunkBytes + plan.data_size + kChunkBytes + 16);
     plan.lookups_at = take(scans * sizeof(Lookups));

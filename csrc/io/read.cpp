@@ -8,6 +8,7 @@
 
 #include "jpeg/header.h"
 #include "parallel.h"
+#include "portable.h"
 #include "torchdali.h"
 
 namespace {
@@ -17,7 +18,7 @@ class Arena {
   Arena(uint8_t* start, int64_t capacity) : start_(start), capacity_(capacity) {}
 
   uint8_t* take(int64_t size) {
-    const int64_t padded = (size + 63) / 64 * 64;
+    const int64_t padded = td::rounded_up(size, 64);
     int64_t offset = used_.load();
     do {
       if (offset + padded > capacity_) return nullptr;

@@ -1,6 +1,7 @@
 #include "jpeg/header.h"
 
 #include "jpeg/scan.h"
+#include "portable.h"
 
 namespace td {
 namespace {
@@ -31,8 +32,6 @@ void measure_png(Bytes bytes, TdFile& file) {
   file.width = bytes.word(18);
   file.height = bytes.word(22);
 }
-
-int64_t rounded_up(int64_t size, int unit) { return (size + unit - 1) / unit * unit; }
 
 }  // namespace
 

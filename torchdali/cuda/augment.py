@@ -64,9 +64,8 @@ def _numbered(sizes: Ints, batches: Ints | None) -> Ints | None:
 
 
 def _ranks(values: Ints) -> Ints:
-    return np.searchsorted(np.array(sorted(set(values.tolist()))), values)
+    return np.unique(values, return_inverse=True)[1]
 
 
 def _rows_by_number(numbers: Ints) -> list[Ints]:
-    rows, ends = numbers.argsort(kind="stable"), np.bincount(numbers).cumsum().tolist()
-    return [rows[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    return np.split(numbers.argsort(kind="stable"), np.bincount(numbers).cumsum()[:-1])

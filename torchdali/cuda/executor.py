@@ -41,7 +41,6 @@ class Executor:
         # nvJPEG's engines fill one while the kernel reads the other. Our decoder is on the stream.
         buffers = PlaneBuffers(2 if decoder == "nvjpeg" else 1)
         self._tools = Tools(gpu, None, self._pillow, memory_format, plane_buffers=buffers)
-        self._has_jpeg_decoder = False
         self._lanes: queue.LifoQueue[Lane] = queue.LifoQueue()
         for _ in range(_IMAGE_LANES + VIDEO_LANES):
             self._lanes.put(Lane(self._tools))
@@ -72,9 +71,8 @@ class Executor:
             if group.of_videos and tools.runs is None:
                 engines = nvdec.choose(tools.gpu, self._decoder)
                 tools.runs = RunPool(engines, self._cpu_threads, self._helpers)
-            elif group.encoded and not group.of_videos and not self._has_jpeg_decoder:
+            elif group.encoded and not group.of_videos and tools.jpeg is None:
                 tools.jpeg = decoders.choose(tools.gpu, self._decoder)
-                self._has_jpeg_decoder = True
 
     def close(self, wait: bool = True) -> None:
         if threading.current_thread().name.startswith("torchdali-"):

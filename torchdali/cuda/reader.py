@@ -39,7 +39,7 @@ class Reader:
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._buffer, self._capacity = torch.empty(0, device="cpu"), 0
+        self._buffer = torch.empty(0, device="cpu")
         self._threads = self._usual_threads = read_threads()
 
     def parts(self, group: Group, layouts: Any, outcome: Outcome) -> Iterator[tuple[Ints, Files]]:
@@ -56,11 +56,8 @@ class Reader:
             unread = rows[:0], files
             if files["layout"].max() >= CONSTANTS["OTHER"]:
                 full = files["layout"] == CONSTANTS["NO_ROOM"]
-                unread, rows, files = (
-                    (rows[full], take(files, full)),
-                    rows[~full],
-                    take(files, ~full),
-                )
+                unread = rows[full], take(files, full)
+                rows, files = rows[~full], take(files, ~full)
                 _measure_others(group, rows, files)
             start = 0
             for part in within_budget(rows, files["room"] * (4 - layouts[files["layout"]]) // 3):
@@ -71,10 +68,10 @@ class Reader:
     def _read(self, files: Files) -> None:
         count = len(files)
         wanted = max(min(count * _USUAL_FILE_BYTES, _MAX_READ_BUFFER), CONSTANTS["MAX_FILE_BYTES"])
-        if self._capacity < wanted:
-            self._buffer, self._capacity = self._gpu.pinned(wanted), wanted
-        start, buffer = time.perf_counter(), self._buffer.data_ptr()
-        self._gpu.library.read(address(files), count, buffer, self._capacity, self._threads)
+        if len(self._buffer) < wanted:
+            self._buffer = self._gpu.pinned(wanted)
+        start, buffer = time.perf_counter(), self._buffer
+        self._gpu.library.read(address(files), count, buffer.data_ptr(), len(buffer), self._threads)
         each = (time.perf_counter() - start) * min(self._threads, count) / count
         self._threads = _SLOW_READ_THREADS if each > _SLOW_READ_SECONDS else self._usual_threads
 

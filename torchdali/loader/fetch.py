@@ -38,7 +38,7 @@ class FileFetcher:
         self._recipes = {one: recipe for one, recipe in recipes.items() if recipe}
         # If the GPU does everything, a batch is a list of paths and needs no worker.
         self.is_native = len(self._recipes) == len(recipes)
-        self._only_paths = not any(one.transforms_targets for one in self.chains)
+        self.transforms_targets = any(one.transforms_targets for one in self.chains)
 
     def __call__(self, task: Task) -> Job:
         count = len(task.indices)
@@ -47,8 +47,8 @@ class FileFetcher:
         targets = _in_batch_order(selections, lambda one: one.targets)
         if self.is_native:
             samples = list(zip(map(Slot, range(count)), targets, strict=True))
-            groups = self._groups(task, selections)
-            return Job(task, samples, list(range(count)), groups, only_paths=self._only_paths)
+            groups, only_paths = self._groups(task, selections), not self.transforms_targets
+            return Job(task, samples, list(range(count)), groups, only_paths=only_paths)
         preparation = Preparation(task, self._route)
         images = _in_batch_order(selections, self._images)
         for (image, chain), target in zip(images, targets, strict=True):
@@ -102,7 +102,7 @@ class Fetcher:
         """Where the user has asked for them, whether any code of theirs is left to run there."""
         files = self.files
         if files and files.is_native and loader.worker_init_fn is None:
-            return loader.num_workers > 0 and any(one.transforms_targets for one in files.chains)
+            return loader.num_workers > 0 and files.transforms_targets
         if loader.worker_init_fn is None and all(map(self._is_native, members(self.dataset))):
             return False
         return loader.num_workers > 0

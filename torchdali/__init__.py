@@ -10,6 +10,7 @@ from torchdali.loader.gpu_collate import GpuCollate
 from torchdali.loader.wrapping import wrap
 from torchdali.media.clip import EncodedClip
 from torchdali.media.encoded import EncodedImage
+from torchdali.media.mask import EncodedMask
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "DecodeError",
     "EncodedClip",
     "EncodedImage",
+    "EncodedMask",
     "GpuCollate",
     "datasets",
     "defer",

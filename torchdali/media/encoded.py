@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import stat
 import time
@@ -38,16 +37,7 @@ class EncodedImage:
     ) -> None:
         self._exif_transpose = bool(exif_transpose)
         self._size: tuple[int, int] | None = None
-        self._data: pillow.Encoded
-        if isinstance(source, (str, os.PathLike)):
-            self._data = self._name = os.fsdecode(source)
-            # On failure the path stays, and the decoder reports the cause under `on_error`.
-            with contextlib.suppress(OSError, ValueError):
-                self._data = _path_or_bytes(self._name)
-        else:
-            self._data = np.frombuffer(_bytes_of(source), np.uint8)
-            name = getattr(source, "name", None)
-            self._name = name if isinstance(name, str) else f"<{self._data.size} bytes>"
+        self._data, self._name = data_and_name(source, "EncodedImage")
 
     @classmethod
     def _unread(cls, path: str, exif_transpose: bool) -> EncodedImage:
@@ -106,6 +96,19 @@ register_pytree_node(
 )
 
 
+def data_and_name(source: Any, taker: str) -> tuple[pillow.Encoded, str]:
+    """What to keep of a source, and what errors call it."""
+    if isinstance(source, (str, os.PathLike)):
+        path = os.fsdecode(source)
+        try:
+            return _path_or_bytes(path), path
+        except (OSError, ValueError):  # the decoder reports the cause, under `on_error`
+            return path, path
+    data = np.frombuffer(_bytes_of(source, taker), np.uint8)
+    name = getattr(source, "name", None)
+    return data, name if isinstance(name, str) else f"<{data.size} bytes>"
+
+
 def _path_or_bytes(path: str) -> pillow.Encoded:
     """The loader's threads read a file far more cheaply than a worker can send its bytes.
 
@@ -120,7 +123,7 @@ def _path_or_bytes(path: str) -> pillow.Encoded:
         return np.frombuffer(file.readall(), np.uint8)
 
 
-def _bytes_of(source: Any) -> bytes:
+def _bytes_of(source: Any, taker: str) -> bytes:
     if hasattr(source, "read"):
         source = source.read()
     if isinstance(source, torch.Tensor):
@@ -130,6 +133,6 @@ def _bytes_of(source: Any) -> bytes:
     if isinstance(source, np.ndarray) and source.dtype == np.uint8 and source.ndim == 1:
         return source.tobytes()
     raise TypeError(
-        f"EncodedImage takes a path, bytes, a binary file or a 1-D uint8 array, not "
+        f"{taker} takes a path, bytes, a binary file or a 1-D uint8 array, not "
         f"{type(source).__name__}. Pass decoded pixels straight to defer(transform)."
     )

@@ -15,6 +15,7 @@ from torch.utils._pytree import register_pytree_node
 
 from torchdali.core.pending import current_fetch
 from torchdali.media import pillow
+from torchdali.media.jpeg_size import jpeg_size
 
 # A larger file stays on disk until it is decoded, so that one that is no image costs nothing.
 _MAX_READ_BYTES = 64 << 20
@@ -48,6 +49,8 @@ class EncodedImage:
     @property
     def size(self) -> tuple[int, int]:
         """(width, height), from the header alone."""
+        if self._size is None and not self._exif_transpose:
+            self._size = jpeg_size(self._data)
         if self._size is None:
             width, height, orientation = pillow.header(self._data, self._name, self._exif_transpose)
             self._size = (height, width) if orientation > 4 else (width, height)

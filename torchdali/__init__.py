@@ -7,6 +7,7 @@ from torchdali.core.errors import AnnotationError, BuildError, DecodeError
 from torchdali.loader.data_loader import DataLoader
 from torchdali.loader.deferred import defer
 from torchdali.loader.gpu_collate import GpuCollate
+from torchdali.loader.ragged import PadCollate, list_collate
 from torchdali.loader.wrapping import wrap
 from torchdali.media.clip import EncodedClip
 from torchdali.media.encoded import EncodedImage
@@ -22,9 +23,11 @@ __all__ = [
     "EncodedImage",
     "EncodedMask",
     "GpuCollate",
+    "PadCollate",
     "datasets",
     "defer",
     "labels",
+    "list_collate",
     "ops",
     "transforms",
     "wrap",

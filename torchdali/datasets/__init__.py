@@ -1,8 +1,16 @@
 """Datasets of images and of video clips."""
 
 from torchdali.datasets._batch_sampler import VideoBatchSampler
+from torchdali.datasets._coco import CocoDetection
 from torchdali.datasets._folders import ImageFolder, ImageList
 from torchdali.datasets._frame_folder import FrameFolder
 from torchdali.datasets._video_folder import VideoFolder
 
-__all__ = ["FrameFolder", "ImageFolder", "ImageList", "VideoBatchSampler", "VideoFolder"]
+__all__ = [
+    "CocoDetection",
+    "FrameFolder",
+    "ImageFolder",
+    "ImageList",
+    "VideoBatchSampler",
+    "VideoFolder",
+]

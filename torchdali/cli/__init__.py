@@ -8,22 +8,52 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchdali.cli.demo import demo
-from torchdali.core.errors import BuildError
+from torchdali.cli.preview import preview
+from torchdali.cli.recipes import NAMES, UsageError
+from torchdali.core.errors import AnnotationError, BuildError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="torchdali")
-    commands = parser.add_subparsers(dest="command", required=True)
-    command = commands.add_parser("demo", help="load a folder, time it and picture one batch")
-    command.add_argument(
-        "data", nargs="?", type=Path, help="a folder of class folders (default: generated images)"
-    )
-    command.add_argument("--output", type=Path, default=Path("torchdali-demo.png"))
-    command.add_argument("--seconds", type=float, default=4.0, help="time given to each loader")
-    parsed = parser.parse_args(arguments)
+    commands = parser.add_subparsers(required=True)
+    _add_demo(commands.add_parser("demo", help="load a folder, time it and picture one batch"))
+    _add_preview(commands.add_parser("preview", help="picture augmented samples and their targets"))
+    options = vars(parser.parse_args(arguments))
     try:
-        demo(parsed.data, parsed.output, parsed.seconds)
-    except (OSError, BuildError) as error:
+        options.pop("run")(**options)
+    except (OSError, AnnotationError, BuildError, UsageError) as error:
         print(f"torchdali: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _add_demo(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    command.set_defaults(run=demo)
+    add("data", nargs="?", type=Path, help="a folder of class folders (default: generated images)")
+    add("--output", "--out", type=Path, default=Path("torchdali-demo.png"))
+    add("--seconds", type=float, default=4.0, help="time given to each loader")
+
+
+def _add_preview(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    command.set_defaults(run=preview)
+    add("data", type=Path, help="a folder of class folders of images or videos, or COCO's images")
+    add("--out", "--output", dest="output", type=Path, help="the picture (default: preview.png)")
+    add("--coco", type=Path, metavar="FILE", help="the images' annotations, in COCO's format")
+    add(
+        "--transform",
+        dest="recipe",
+        help=f"{', '.join(NAMES)}, module:attribute or file.py:attribute "
+        "(default: train, or ssd with --coco)",
+    )
+    add("--count", type=_positive, default=12, help="samples (default: 12)")
+    add("--seed", type=int, default=0, help="of the samples and their draws (default: 0)")
+    add("--clip-len", type=_positive, default=8, help="frames of a clip (default: 8)")
+    add("--stride", type=_positive, default=4, help="between a clip's frames (default: 4)")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)

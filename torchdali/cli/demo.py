@@ -9,34 +9,33 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
-from torchvision.utils import save_image
 
 from torchdali.cli.demo_clip import labelled_clip
+from torchdali.cli.pictures import IMAGENET, arranged, keep_out_of, pictures_of
 from torchdali.cli.sample_images import write_folder
 from torchdali.loader.data_loader import DataLoader
 
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
 
 def demo(data: Path | None, output: Path, seconds: float) -> None:
-    if data is not None and output.resolve().is_relative_to(data.resolve()):
-        raise OSError(f"{output} would land in the data folder. Pass --output with another path.")
+    if data is not None:
+        keep_out_of(data, output)
     with tempfile.TemporaryDirectory() as scratch:
         images = _compare(data or write_folder(Path(scratch)), seconds)
         print()
-        save_image(torch.cat([images, labelled_clip(Path(scratch))]), output)
+        arranged(images + labelled_clip(Path(scratch)), columns=8, gap=2).save(output)
     print(f"\nOne batch of images, and that clip, are pictured in {output}")
 
 
-def _compare(root: Path, seconds: float) -> torch.Tensor:
-    """Prints both rates, and gives some images of a batch, from 0 to 1."""
+def _compare(root: Path, seconds: float) -> list[Image.Image]:
+    """Prints both rates, and gives some images of a batch."""
     recipe = [
         transforms.RandomResizedCrop(224),
         transforms.RandomHorizontalFlip(),
         transforms.ToTensor(),
-        transforms.Normalize(_MEAN, _STD),
+        transforms.Normalize(*IMAGENET),
     ]
     dataset = ImageFolder(root, transforms.Compose(recipe))
     on_gpu = torch.cuda.is_available()
@@ -56,9 +55,7 @@ def _compare(root: Path, seconds: float) -> torch.Tensor:
     if not on_gpu:
         print("There is no GPU here, so both ran on the CPU.")
 
-    images = next(iter(ours))[0][:32].cpu()
-    mean, std = (torch.tensor(values)[:, None, None] for values in (_MEAN, _STD))
-    return images * std + mean
+    return pictures_of(next(iter(ours))[0][:32], IMAGENET)
 
 
 def _rate(loader: torch.utils.data.DataLoader[Any], seconds: float, on_gpu: bool) -> float:

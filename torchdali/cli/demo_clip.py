@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import av
-import torch
 from PIL import Image, ImageDraw
 from torchvision.transforms import v2
 
 from torchdali import labels
+from torchdali.cli.pictures import captioned, pictures_of
 from torchdali.datasets import VideoFolder
 from torchdali.loader.data_loader import DataLoader
 
@@ -33,8 +33,8 @@ def _write_video(path: Path) -> None:
         container.mux(stream.encode())
 
 
-def labelled_clip(folder: Path) -> torch.Tensor:
-    """Prints the plan and each frame's label. Gives the 8 frames, captioned, from 0 to 1."""
+def labelled_clip(folder: Path) -> list[Image.Image]:
+    """Prints the plan and each frame's label. Gives the 8 frames, captioned."""
     _write_video(path := folder / "shapes.mp4")
     rows = [(path.name, second, second + 1, shape) for second, shape in enumerate(_SHAPES)]
     options: dict[str, Any] = {"labels": labels.segments(rows), "target": "frame", "info": True}
@@ -44,12 +44,10 @@ def labelled_clip(folder: Path) -> torch.Tensor:
     print(loader.explain(), end="\n\n")
     ((frames,), (targets,), info) = next(iter(loader))
 
-    captioned = []
-    columns = frames.cpu(), targets, info["frame_index"][0], info["timestamps"][0]
-    for frame, target, number, time in zip(*columns, strict=True):
+    pictures = []
+    columns = pictures_of(frames, None), targets, info["frame_index"][0], info["timestamps"][0]
+    for picture, target, number, time in zip(*columns, strict=True):
         caption = f"frame {number:2}  {time:.2f} s  {dataset.classes[target]}"
         print(caption)
-        image = v2.functional.to_pil_image(frame)
-        ImageDraw.Draw(image).text((6, 6), caption, font_size=16)
-        captioned.append(v2.functional.pil_to_tensor(image))
-    return torch.stack(captioned) / 255
+        pictures.append(captioned(picture, caption))
+    return pictures

@@ -234,7 +234,6 @@ struct TdWindow {
 
 struct TdTarget {
   int64_t address;
-  int64_t image_bytes;
   int64_t channel_stride;  // elements
   int64_t row_stride;
   int64_t column_stride;
@@ -242,12 +241,91 @@ struct TdTarget {
 
 // Makes the items, and gives what they read of each source.
 TD_API void td_augment_plan(TdChain* chain, TdWindow* windows);
-// Gives the items their addresses. The sources do not mix TD_FROM_VIDEO with TD_FROM_YCBCR. An image
-// takes the next place in the target that `target_of` names, or in the first if that is null.
+// Gives the items their addresses. The sources do not mix TD_FROM_VIDEO with TD_FROM_YCBCR.
 TD_API void td_augment_bind(const TdChain* chain, const TdSource* sources, int64_t scratch,
-                            const TdTarget* targets, const int64_t* target_of);
+                            const TdTarget* targets);
 // Queues the passes. `uploaded` is a copy of the items in device memory.
 TD_API int td_augment(const TdChain* chain, const TdItem* uploaded, int64_t device, void* stream);
+
+// ---------------------------------------------------------------------------------- effects
+
+// Each image has a program of its own. It is cut into sweeps over the image, and one launch runs
+// the next sweep of every image. After each code are its values.
+enum {
+  // The codes up to TD_ROUND take one value a channel. Like these, they need only their pixel.
+  TD_BRIGHTNESS = 4,     // factor
+  TD_SATURATION = 5,     // factor
+  TD_HUE = 6,            // share of a turn
+  TD_GREYSCALE = 7,
+  TD_INVERT = 8,
+  TD_POSTERIZE = 9,      // bits
+  TD_SOLARIZE = 10,      // threshold
+  TD_SOLARIZE_ADD = 11,  // what is added, and the threshold below which it is
+  TD_PERMUTE = 12,       // the channel that each channel takes
+  TD_MATRIX = 13,        // three rows of three, and an offset
+  TD_ERASE = 14,         // top, left, height, width; writes the fill
+  TD_ERASE_NOISE = 15,   // the same, a seed, and whether each pixel has noise of its own
+  TD_NOISE = 16,         // seed, frame, mean, sigma, whether to clip
+  TD_MIX = 17,           // weight; adds the weighted pixel to that of kept image 1
+  TD_BLEND = 18,         // weight, number of a kept image; blends from that one to this
+  // These write a field of displacements into the first two channels.
+  TD_RANDOM_FIELD = 19,  // seed
+  TD_JITTER_FIELD = 20,  // seed, degree
+  TD_WATER_FIELD = 21,   // amplitude, frequency and phase for x, then for y
+  TD_SPHERE_FIELD = 22,
+  // These need statistics of the whole image.
+  TD_CONTRAST = 23,  // factor
+  TD_AUTOCONTRAST = 24,
+  TD_EQUALIZE = 25,
+  // These read other pixels.
+  TD_SHARPNESS = 26,    // factor
+  TD_GAUSSIAN = 27,     // whether vertical, sigma, radius, radius of the second channel
+  TD_BOX_BLUR = 28,     // whether vertical, the radius of Pillow's Gaussian blur
+  TD_AFFINE = 29,       // the six coefficients that map the result to the source
+  TD_PERSPECTIVE = 30,  // the eight
+  TD_DISPLACE = 31,     // pixels a unit of the field, in x and y; reads kept image 0
+  // These only name images.
+  TD_KEEP = 32,    // 0 or 1
+  TD_RECALL = 33,  // the same
+};
+enum { TD_PILLOW = 0, TD_V1 = 1, TD_V2 = 2 };  // whose arithmetic
+
+// All are doubles, so that NumPy fills them as one matrix.
+struct TdEffect {
+  double row;
+  double code;
+  double arithmetic;
+  double dtype;  // of the result
+  double channels;
+  double filter;
+  double height;  // of the result, or 0 if it keeps its size
+  double width;
+  double fill[3];
+  double value[10];
+};
+
+struct TdEffects {
+  int64_t count;    // images
+  int64_t length;   // effects
+  int64_t effects;  // an image's are in their order
+  int64_t sizes;    // `count` heights, then as many widths
+  int64_t source_dtype;
+  int64_t dtype;  // of what is written
+  int64_t channels;
+  int64_t table_size;  // out, like the rest
+  int64_t scratch_size;
+  int64_t statistics_size;
+  int64_t launches;
+  int64_t sweeps_at;
+  int64_t instructions_at;
+};
+
+// With a null `table` it only finds the sizes. A source is the address of three planes without gaps.
+TD_API int td_effects_plan(TdEffects* plan, const int64_t* sources, int64_t scratch,
+                           const TdTarget* targets, uint8_t* table);
+// Queues the sweeps. `uploaded` is a copy of the table in device memory.
+TD_API int td_effects(const TdEffects* plan, const uint8_t* table, const uint8_t* uploaded,
+                      uint8_t* scratch, int64_t device, void* stream);
 
 // ------------------------------------------------------------------------- our JPEG decoder
 

@@ -13,7 +13,7 @@ from PIL import Image
 from torchdali.cuda import decoders, nvdec
 from torchdali.cuda.gpu import Gpu, gpu_for
 from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg
-from torchdali.loader import explain, gpu_collate, options, prefetch
+from torchdali.loader import explain, gpu_collate, on_batch, options, prefetch
 from torchdali.media import pyav
 from torchdali.native.abi import CONSTANTS, CSRC, STRUCTS
 from torchdali.native.library import Library
@@ -21,7 +21,7 @@ from torchdali.native.library import Library
 _STAND_INS = Path(__file__).parent / "csrc"
 DECODER_SOURCES = [CSRC / f"jpeg/{name}.cpp" for name in ("frame", "header", "scan")]
 DECODER_SOURCES += [CSRC / "error.cpp", CSRC / "decode/plan.cpp", _STAND_INS / "host_decode.cpp"]
-SOURCES = [CSRC / f"{name}.cpp" for name in ("io/read", "augment/plan")]
+SOURCES = [CSRC / f"{name}.cpp" for name in ("io/read", "augment/plan", "effects/plan")]
 SOURCES += [_STAND_INS / "host_augment.cpp", *DECODER_SOURCES]
 
 
@@ -139,5 +139,5 @@ def emulate(monkeypatch, gpu):
     monkeypatch.setattr(decoders, "_nvjpeg", lambda _: decoder)
     monkeypatch.setattr(nvdec, "_open", lambda _: HostNvdec())
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
-    for module in (explain, gpu_collate, prefetch):
+    for module in (explain, gpu_collate, on_batch, prefetch):
         monkeypatch.setattr(module, "gpu_for", lambda _: gpu)

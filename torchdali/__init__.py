@@ -4,8 +4,8 @@ import os as _os
 
 from torchdali import datasets, labels, ops, transforms
 from torchdali.core.errors import AnnotationError, BuildError, DecodeError
+from torchdali.datasets._deferred import defer
 from torchdali.loader.data_loader import DataLoader
-from torchdali.loader.deferred import defer
 from torchdali.loader.gpu_collate import GpuCollate
 from torchdali.loader.ragged import PadCollate, list_collate
 from torchdali.loader.wrapping import wrap

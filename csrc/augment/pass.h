@@ -123,7 +123,7 @@ TD_INLINE void run_thread(const TdPass& pass, const TdItem* items, int count, in
   const int64_t line_stride = vertical ? kLanes * item.column_stride : item.row_stride;
   const int stored_lines = (lines - 1 - first_line) / line_step + 1;
   const int channels = static_cast<int>(pass.channels);
-  const auto store = [&](auto convert) {
+  with_conversion(static_cast<int>(pass.dtype), [&](auto convert) {
     auto* target = reinterpret_cast<decltype(convert(0.0f))*>(item.target) + corner;
     const int64_t channel_stride = item.channel_stride;
     TD_UNROLL for (int k = 0; k < kLines; ++k, target += line_stride) {
@@ -131,13 +131,7 @@ TD_INLINE void run_thread(const TdPass& pass, const TdItem* items, int count, in
         if (k < stored_lines && c < channels) target[c * channel_stride] = convert(pixels[k].c[c]);
       }
     }
-  };
-  switch (pass.dtype) {
-    case TD_UINT8: store([](float value) { return static_cast<uint8_t>(value); }); break;
-    case TD_FLOAT32: store([](float value) { return value; }); break;
-    case TD_FLOAT16: store([](float value) { return float16_bits(value); }); break;
-    default: store([](float value) { return static_cast<uint16_t>(bits_of(value) >> 16); });
-  }
+  });
 }
 
 }  // namespace td

@@ -1,6 +1,5 @@
 // From a batch's drawn parameters to the kernel's items.
 #include <utility>
-#include <vector>
 
 #include "augment/pass.h"
 #include "augment/window.h"
@@ -141,7 +140,7 @@ void td_augment_plan(TdChain* chain, TdWindow* windows) {
 }
 
 void td_augment_bind(const TdChain* chain, const TdSource* sources, int64_t scratch,
-                     const TdTarget* targets, const int64_t* target_of) {
+                     const TdTarget* targets) {
   const TdPass* passes = reinterpret_cast<const TdPass*>(chain->passes);
   TdItem* item = reinterpret_cast<TdItem*>(chain->items);
   const int64_t count = chain->count;
@@ -157,11 +156,9 @@ void td_augment_bind(const TdChain* chain, const TdSource* sources, int64_t scra
       address += td::bytes_between(passes[pass], *item);
     }
   }
-  std::vector<int64_t> filled(count);
   for (int64_t row = 0; row < count; ++row, ++item) {
-    const int64_t number = target_of ? target_of[row] : 0;
-    const TdTarget& target = targets[number];
-    item->target = target.address + filled[number]++ * target.image_bytes;
+    const TdTarget& target = targets[row];
+    item->target = target.address;
     item->channel_stride = target.channel_stride;
     item->row_stride = target.row_stride;
     item->column_stride = target.column_stride;

@@ -24,6 +24,11 @@ TD_INLINE uint32_t bits_of(float value) {
   return bits;
 }
 
+// torch's cast to uint8 truncates and wraps.
+TD_INLINE float wrapped_to_byte(float value) {
+  return static_cast<float>(static_cast<int64_t>(value) & 255);
+}
+
 TD_INLINE float round_to_bfloat16(float value) {
   uint32_t bits = bits_of(value);
   bits = value != value ? 0x7FC00000u : (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000u;
@@ -53,6 +58,17 @@ TD_INLINE uint16_t float16_bits(float value) {
 #endif
 }
 
+// Calls `use` with the function that gives a value's bits in that dtype, which holds it exactly.
+template <class Use>
+TD_INLINE void with_conversion(int dtype, Use use) {
+  switch (dtype) {
+    case TD_UINT8: use([](float value) { return static_cast<uint8_t>(value); }); break;
+    case TD_FLOAT32: use([](float value) { return value; }); break;
+    case TD_FLOAT16: use([](float value) { return float16_bits(value); }); break;
+    default: use([](float value) { return static_cast<uint16_t>(bits_of(value) >> 16); });
+  }
+}
+
 // Runs instructions [begin, end) on N pixels.
 template <int N>
 TD_INLINE void run(const TdPass& pass, int begin, int end, Pixel<float> (&pixels)[N]) {
@@ -75,8 +91,7 @@ TD_INLINE void run(const TdPass& pass, int begin, int end, Pixel<float> (&pixels
       default: TD_EACH(rintf(fminf(fmaxf(v, 0.0f), 255.0f))) break;
     }
     switch (instruction.dtype) {
-      // torch's cast to uint8 truncates and wraps.
-      case TD_UINT8: TD_EACH(static_cast<float>(static_cast<int64_t>(v) & 255)) break;
+      case TD_UINT8: TD_EACH(wrapped_to_byte(v)) break;
       case TD_FLOAT16: TD_EACH(round_to_float16(v)) break;
       case TD_BFLOAT16: TD_EACH(round_to_bfloat16(v)) break;
       default: break;

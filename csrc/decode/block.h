@@ -1,10 +1,4 @@
-// Work that the threads of a block share.
-//
-// A kernel is a struct with kThreads, a Shared struct, and a `run` that is given a block:
-//   block.index     the block's number
-//   block.each(f)   calls f(thread) on every thread, and waits for them all
-//   block.any(f)    the same, and gives whether any call returned true
-// No thread keeps a value from one such step to the next, so a loop on the host can stand in.
+// Work that the threads of a block share, in the steps that stream_queue.h describes.
 #pragma once
 
 #include <cstring>

@@ -1,5 +1,7 @@
-// td_augment without a GPU: the kernel's own thread function, in a loop.
+// td_augment and td_effects without a GPU: the kernels' own functions, in loops.
 #include "augment/sequence.h"
+#include "effects/sweep.h"
+#include "host_queue.h"
 
 template <class T, int Planar>
 auto thread_for(td::Variant<T, Planar>) {
@@ -14,5 +16,11 @@ int td_augment(const TdChain* chain, const TdItem* uploaded, int64_t, void*) {
     }
   };
   td::queue_passes(*chain, uploaded, launch);
+  return TD_OK;
+}
+
+int td_effects(const TdEffects* plan, const uint8_t* table, const uint8_t* uploaded,
+               uint8_t* scratch, int64_t, void*) {
+  td::effects::queue_sweeps(Queue{}, *plan, table, uploaded, scratch);
   return TD_OK;
 }

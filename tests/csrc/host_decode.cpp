@@ -1,45 +1,6 @@
-// td_decode without a GPU: the kernels' own steps, in loops.
-#include <memory>
-
+// td_decode without a GPU.
 #include "decode/sequence.h"
-
-namespace {
-
-template <int Threads>
-struct Block {
-  int index;
-  mutable int steps;
-
-  // The direction alternates, so that a step whose threads depend on each other shows.
-  template <class Step>
-  bool any(Step step) const {
-    const bool backwards = steps++ % 2;
-    bool found = false;
-    for (int i = 0; i < Threads; ++i) found |= step(backwards ? Threads - 1 - i : i);
-    return found;
-  }
-
-  template <class Step>
-  void each(Step step) const {
-    any([&](int thread) { return step(thread), false; });
-  }
-};
-
-struct Queue {
-  void copy(void* to, const void* from, int64_t size) const { std::memcpy(to, from, size); }
-  void zero(void* at, int64_t size) const { std::memset(at, 0, size); }
-
-  template <class Kernel>
-  void launch(Kernel, int64_t blocks, const td::Batch& batch) const {
-    const auto shared = std::make_unique<typename Kernel::Shared>();
-    for (int index = static_cast<int>(blocks) - 1; index >= 0; --index) {
-      std::memset(static_cast<void*>(shared.get()), 0xA5, sizeof *shared);
-      Kernel::run(Block<Kernel::kThreads>{index, index}, *shared, batch);
-    }
-  }
-};
-
-}  // namespace
+#include "host_queue.h"
 
 int td_decode(const TdDecode* plan, const uint8_t* table, uint8_t* scratch, int32_t* damaged,
               int64_t, void*) {

@@ -223,7 +223,7 @@ def test_a_window_is_little_more_than_the_crop(kernel_device, monkeypatch):
     monkeypatch.setattr(jpeg.CudaJpeg, "decode", lambda *a: seen.append(a[-1]) or decode(*a))
     transform = v1.Compose([v1.Resize(100), v1.CenterCrop(20), v1.PILToTensor()])
     load_all(Deferring([encode(picture(0, 400, 200))], transform), kernel_device, decoder="cuda")
-    assert seen[-1].tolist() == [(175, 75, 226, 126)]
+    assert seen[-1].tolist() == [[175, 75, 226, 126]]
 
 
 def test_a_batch_over_the_budgets_goes_in_parts(kernel_device, monkeypatch):

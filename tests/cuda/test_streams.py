@@ -17,10 +17,11 @@ from tests.helpers import Deferring, assert_same, eval_recipe, train_recipe
 pytestmark = pytest.mark.gpu
 
 
+@pytest.mark.parametrize("decoder", ["auto", "nvjpeg"])
 @pytest.mark.parametrize("own_stream", [False, True])
-def test_batches_are_not_recycled_under_queued_kernels(photo_paths, own_stream):
+def test_batches_are_not_recycled_under_queued_kernels(photo_paths, own_stream, decoder):
     dataset = td.datasets.ImageList(photo_paths[:64] * 4, transform=eval_recipe())
-    loader = td.DataLoader(dataset, 8)
+    loader = td.DataLoader(dataset, 8, decoder=decoder)
     expected = [images.clone() for images, _ in loader]
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):

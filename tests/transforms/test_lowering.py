@@ -4,7 +4,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import torchdali as td
-from torchdali.transforms._lower import Lowered, lower
+from torchdali.transforms._lower import Link, Lowered, lower
 
 
 class OwnResize(v1.Resize):
@@ -12,7 +12,8 @@ class OwnResize(v1.Resize):
 
 
 class OwnCompose(v2.Compose):
-    pass
+    def forward(self, image):
+        return super().forward(image) + 1
 
 
 def hooked():
@@ -39,12 +40,12 @@ def patched():
         v1.Pad(-1),
         v2.ToDtype(torch.float64),
         v1.Normalize(torch.zeros(3, 8, 8), torch.ones(3, 8, 8)),
-        v2.ColorJitter(0.1),
+        v2.JPEG(50),
     ],
     ids=lambda transform: type(transform).__name__,
 )
 def test_what_may_differ_from_the_kernels_stays_the_users_own_object(transform):
-    assert lower(transform) == ((transform, None),)
+    assert lower(transform) == (Link(transform),)
 
 
 def test_containers_are_flattened():

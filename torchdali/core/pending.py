@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -20,8 +20,27 @@ _STILL_PENDING = (
 )
 
 
+class _Unfinished:
+    __slots__ = ()
+    _views: Any  # the structure of its views, if it has several
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"there is no `{name}`: {_STILL_PENDING}")
+
+    @classmethod
+    def __torch_function__(cls, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError(_STILL_PENDING)
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(self._views, (tuple, list, dict)):
+            raise TypeError(_STILL_PENDING)
+        if isinstance(key, slice):
+            return type(self._views)(map(self.__getitem__, range(len(self._views))[key]))
+        return PendingView(self, key, self._views[key])
+
+
 @dataclass(slots=True, eq=False, repr=False)
-class Pending:
+class Pending(_Unfinished):
     """An image or a clip on its way through a chain of transforms."""
 
     _value: Any  # encoded, or what the first `_done` links made of it, or a DecodeError
@@ -31,17 +50,23 @@ class Pending:
     _name: str
     _done: int = 0
     _layout: str | None = None  # a clip's; None for an image
+    _given: dict[int, list[float]] | None = None  # the parameters that its ops have asked for
+    _has_targets: bool = False
+    _views: Any = None
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"there is no `{name}`: {_STILL_PENDING}")
 
-    @classmethod
-    def __torch_function__(cls, *arguments: Any, **options: Any) -> NoReturn:
-        raise TypeError(_STILL_PENDING)
+class PendingView(_Unfinished):
+    """`whole[key]`."""
+
+    __slots__ = "_key", "_views", "_whole"
+
+    def __init__(self, whole: _Unfinished, key: Any, views: Any) -> None:
+        self._whole, self._key, self._views = whole, key, views
 
 
 # v2 transforms flatten their input, and would pass a type that they do not know through unchanged.
-register_pytree_node(Pending, Pending.__torch_function__, Pending.__torch_function__)
+for _kind in (Pending, PendingView):
+    register_pytree_node(_kind, _kind.__torch_function__, _kind.__torch_function__)
 
 _local = threading.local()
 
@@ -68,3 +93,25 @@ def deferring(fetch: Any) -> Iterator[None]:
         yield
     finally:
         _local.fetch = before
+
+
+@contextlib.contextmanager
+def labelled(label: Callable[[], Any]) -> Iterator[None]:
+    """While a dataset calls a transform with the image alone, this gives the sample's target."""
+    before = getattr(_local, "label", None)
+    _local.label = label
+    try:
+        yield
+    finally:
+        _local.label = before
+
+
+def current_label() -> Callable[[], Any]:
+    return getattr(_local, "label", None) or _no_label
+
+
+def _no_label() -> NoReturn:
+    raise TypeError(
+        "a transform takes its parameters from the target, and has none. Call it as "
+        "transform(image, target), or use one of torchdali's datasets."
+    )

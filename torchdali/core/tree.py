@@ -58,6 +58,17 @@ def map_leaves(value: Any, kinds: type | tuple[type, ...], change: Callable[[Any
     return value
 
 
+def leaves_of(value: Any, kinds: type | tuple[type, ...]) -> list[Any]:
+    leaves: list[Any] = []
+
+    def note(leaf: Any) -> Any:
+        leaves.append(leaf)
+        return leaf
+
+    map_leaves(value, kinds, note)
+    return leaves
+
+
 def _changes(
     items: Mapping[Any, Any], kinds: type | tuple[type, ...], change: Callable[[Any], Any]
 ) -> dict[Any, Any]:

@@ -11,7 +11,8 @@ import numpy as np
 from torchdali.core.outcome import Outcome
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.work import Group
-from torchdali.transforms._trace import fixed_sides, result_form
+from torchdali.transforms._trace import fixed_sides, result_forms
+from torchdali.transforms._views import variants
 
 _MAX_BATCHES, _MAX_IMAGES = 8, 256
 _MAX_BYTES, _MAX_SHARE_OF_MEMORY = 160 << 20, 1 / 256  # for its finished pixels
@@ -20,11 +21,14 @@ _STRIDE = 1 << 32
 
 def length_for(gpu: Gpu, group: Group) -> int:
     """How many batches like that group make a bundle. Results of unknown size make none."""
-    (height, width), form = fixed_sides(group.recipe), result_form(group.recipe)
-    if not (height and width and form):
+    recipe, count, size = group.recipe, len(group.items), 0
+    if 2 * count > _MAX_IMAGES:
         return 1
-    count = len(group.items)
-    size = count * form.channels * height * width * form.dtype.itemsize
+    for variant, form in zip(variants(recipe.ops), result_forms(recipe) or (), strict=True):
+        height, width = fixed_sides(variant.ops, recipe.form)
+        if not (height and width):
+            return 1
+        size += count * len(variant.views) * form.channels * height * width * form.dtype.itemsize
     budget = min(_MAX_BYTES, int(gpu.memory * _MAX_SHARE_OF_MEMORY))
     return max(1, min(_MAX_BATCHES, _MAX_IMAGES // count, budget // size))
 

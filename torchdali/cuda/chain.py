@@ -14,7 +14,7 @@ from torchdali.cuda.passes import Filter, Kind, Padding, fuse
 from torchdali.cuda.pillow_order import vertical_first
 from torchdali.native.abi import STRUCTS, address
 from torchdali.transforms._op import Form
-from torchdali.transforms._steps import Crop, Flip, Pad, Resample, Step, size_after
+from torchdali.transforms._steps import Crop, Flip, Math, Pad, Resample, Step, size_after
 
 # By EXIF orientation: the flips that follow the transposition of orientations 5 to 8.
 _FLIPS_X = np.array([0, 0, 1, 1, 0, 0, 1, 1, 0], bool)
@@ -29,11 +29,13 @@ class Chain:
         gpu: Gpu,
         steps: list[Step],
         sizes: tuple[Ints, Ints],
-        orientation: Ints,
+        orientation: Ints | None,
         dtype: torch.dtype,
         result: Form,
     ) -> None:
-        if orientation.max() > 1:
+        if orientation is None:
+            orientation = np.ones_like(sizes[0])
+        elif orientation.max() > 1:
             steps = [Flip(False, _FLIPS_X[orientation]), Flip(True, _FLIPS_Y[orientation]), *steps]
         kinds, values = _split(steps, *sizes)
         columns = np.array([orientation > 4, *sizes, *values], np.int64)
@@ -42,24 +44,16 @@ class Chain:
         self._items = gpu.pinned(length * count * STRUCTS["TdItem"].itemsize)
         inputs = *map(address, (*self._passes, columns)), self._items.data_ptr()
         self._chain = np.array((count, length, *inputs, 0, 0), STRUCTS["TdChain"])
-        # What it reads of each image as that is stored.
-        self.windows = np.empty(count, STRUCTS["TdWindow"])
+        # What it reads of each image as that is stored, as TdWindows.
+        self.windows = np.empty((count, 4), np.int64)
         gpu.library.augment_plan(address(self._chain), address(self.windows))
         self.scratch_size = int(self._chain["scratch_size"])
 
-    def launch(
-        self, sources: npt.NDArray[Any], tensors: list[torch.Tensor], tensor_of: Ints | None = None
-    ) -> None:
-        """On the current stream. Each image takes the next place in its [N, C, H, W] tensor."""
+    def launch(self, sources: npt.NDArray[Any], targets: Ints) -> None:
+        """On the current stream."""
         gpu, chain = self._gpu, address(self._chain)
-        targets = np.array(
-            [(t.data_ptr(), t.stride(0) * t.itemsize, *t.stride()[1:]) for t in tensors], np.int64
-        )
         scratch = gpu.scratch(self.scratch_size)
-        numbers = None if tensor_of is None else address(tensor_of)
-        gpu.library.augment_bind(
-            chain, address(sources), scratch.data_ptr(), address(targets), numbers
-        )
+        gpu.library.augment_bind(chain, address(sources), scratch.data_ptr(), address(targets))
         items = self._items.to(gpu.device, non_blocking=True)
         gpu.library.augment(chain, items.data_ptr(), gpu.device.index, gpu.current_stream())
 
@@ -86,7 +80,7 @@ def _split(steps: list[Step], height: Ints, width: Ints) -> tuple[tuple[Kind, ..
             if step.arithmetic == "pillow":
                 vertical = vertical_first(height, width, step.height, step.width)
             values += step.height, step.width, vertical
-        else:
+        elif isinstance(step, Math):
             kinds.append(step)
         height, width = size_after(step, height, width)
     return tuple(kinds), values

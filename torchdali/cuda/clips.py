@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -76,14 +75,8 @@ def _augment(gpu: Gpu, group: Group, clips: dict[int, frames.Frames]) -> list[Pi
     sources = np.concatenate([clip.sources for clip in clips.values()])
     images = Images(rows, sources, height, width, orientation)
 
-    # Where the frames go in parts, a clip's may be in two pieces.
-    by_shape: defaultdict[torch.Size, list[Piece]] = defaultdict(list)
-    for piece in augment(gpu, group, images, torch.contiguous_format):
-        by_shape[piece.pixels.shape[1:]].append(piece)
-    pieces = []
-    for shape, parts in by_shape.items():
-        pixels = torch.cat([one.pixels for one in parts]) if len(parts) > 1 else parts[0].pixels
-        slots = np.concatenate([one.slots for one in parts])[::length]
-        pixels = laid_out(pixels.view(-1, length, *shape), group.layout)
-        pieces.append(Piece(pixels, slots, parts[0].tv_image))
+    pieces = augment(gpu, group, images, torch.contiguous_format)
+    for piece in pieces:
+        piece.pixels = laid_out(piece.pixels.unflatten(0, (-1, length)), group.layout)
+        piece.slots = piece.slots[::length]
     return pieces

@@ -23,6 +23,7 @@ class CudaJpeg:
     name = "cuda"
     description = "torchdali's CUDA decoder"
     most_error = 0
+    on_stream = True
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu

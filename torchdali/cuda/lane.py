@@ -25,6 +25,7 @@ from torchdali.cuda.work import Group, Images, within_budget
 from torchdali.media import pillow
 from torchdali.native.abi import CONSTANTS, STRUCTS, raw, take
 from torchdali.transforms._op import SizeError
+from torchdali.transforms._views import view_count
 
 JpegDecoder = NvJpeg | CudaJpeg
 _NONE = np.zeros(CONSTANTS["NO_ROOM"] + 1, bool)  # of the layouts
@@ -98,9 +99,9 @@ class Lane:
             return images.rows
 
         try:
-            with self._tools.plane_buffers.borrowed(self._gpu) as buffer:
+            with self._tools.plane_buffers.borrowed(self._gpu, jpeg.on_stream) as buffer:
                 with outcome.timed("decode"):
-                    decoded = jpeg.decode(files, buffer, take(plan.chain.windows, own))
+                    decoded = jpeg.decode(files, buffer, plan.windows[own])
                 raw(images.sources)[own] = raw(decoded.sources)
                 self._augment(group, images, outcome, plan)
         finally:
@@ -110,7 +111,7 @@ class Lane:
         outcome.decoded[jpeg.name] += len(files) - len(failed)
         outcome.decoded["cpu"] += len(images.rows) - len(files)
         if len(failed):
-            outcome.withdraw(group.slots[failed])
+            outcome.withdraw(group.slots[failed, None] + np.arange(view_count(group.recipe.ops)))
             outcome.augmented["gpu"] -= len(failed)
         return failed
 

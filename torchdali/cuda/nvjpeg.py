@@ -41,6 +41,7 @@ class NvJpeg:
 
     name = "nvjpeg"
     most_error = 3
+    on_stream = False
 
     def __init__(self, gpu: Gpu, hardware: bool) -> None:
         self._gpu = gpu

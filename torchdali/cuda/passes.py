@@ -34,7 +34,7 @@ class Passes(NamedTuple):
     moves: npt.NDArray[np.int64]
 
 
-def _dtype_code(dtype: torch.dtype) -> int:
+def dtype_code(dtype: torch.dtype) -> int:
     return CONSTANTS[str(dtype).removeprefix("torch.").upper()]
 
 
@@ -65,7 +65,7 @@ class _Stage:
 
     def _append(self, operation: str, dtype: torch.dtype, operand: tuple[float, ...]) -> None:
         three = operand * (3 // len(operand))
-        self._program.append((CONSTANTS[operation.upper()], _dtype_code(dtype), three))
+        self._program.append((CONSTANTS[operation.upper()], dtype_code(dtype), three))
         self.dtype = dtype
 
     def _take_pad(self, pad: Padding) -> bool:
@@ -129,5 +129,5 @@ def fuse(kinds: tuple[Kind, ...], dtype: torch.dtype, result: torch.dtype, chann
             stage = _Stage(stage.dtype)
             stage.take(kind)
     settings = np.array(passes + stage.passes())
-    settings["dtype"][-1], settings["channels"][-1] = _dtype_code(result), channels
+    settings["dtype"][-1], settings["channels"][-1] = dtype_code(result), channels
     return Passes(settings, np.array([CONSTANTS[name] for name in (*moves, *stage.moves, "END")]))

@@ -43,13 +43,16 @@ class PlaneBuffers:
             self._idle.put(PlaneBuffer())
 
     @contextlib.contextmanager
-    def borrowed(self, gpu: Gpu) -> Iterator[PlaneBuffer]:
-        """The kernels that read it have to be queued within the block."""
+    def borrowed(self, gpu: Gpu, on_stream: bool) -> Iterator[PlaneBuffer]:
+        """The kernels that read it have to be queued within the block.
+
+        `on_stream` says that its writers are on the stream too, and so need no event.
+        """
         buffer = self._idle.get()
         try:
             yield buffer
         finally:
             try:
-                buffer.last_use = gpu.mark()
+                buffer.last_use = None if on_stream else gpu.mark()
             finally:
                 self._idle.put(buffer)

@@ -11,8 +11,8 @@ import torch
 
 from torchdali.core.draws import Ints
 from torchdali.cuda import work
-from torchdali.cuda.chain import Chain
 from torchdali.cuda.gpu import Gpu
+from torchdali.cuda.program import Program
 from torchdali.transforms._op import Form
 from torchdali.transforms._steps import Crop, Flip, Resample, Step
 
@@ -39,9 +39,5 @@ def resized_crops(
     resample = Resample(new_height, new_width, look.interpolation, True, "pillow", torch.uint8)
     steps = [Crop(*boxes.T), resample, Flip(False, flips), *look.math]
     form = Form("tensor", result.dtype, 3)
-    chain = Chain(gpu, steps, (height, width), np.ones(count, np.int64), torch.uint8, form)
-    if count > 1 and chain.scratch_size > work.SCRATCH_BYTES:
-        for half in (slice(count // 2), slice(count // 2, None)):
-            resized_crops(gpu, images[half], boxes[half], flips[half], look, result[half])
-        return
-    chain.launch(work.of_tensors(images), [result])
+    program = Program(gpu, steps, (height, width), np.ones(count, np.int64), torch.uint8, form)
+    program.launch(work.of_tensors(images), work.targets_in(result))

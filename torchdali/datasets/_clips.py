@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from torchdali.core.pending import sample_units
+from torchdali.core.pending import labelled, sample_units
 from torchdali.datasets._labelling import labelling_of
 from torchdali.datasets._sampling import Sampling
 from torchdali.datasets._scan import Listing, Root
@@ -64,6 +64,7 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         self.target_transform = target_transform
         self.layout = one_of("layout", layout, LAYOUTS)
         self._info = bool(info)
+        self._by_frame = self._info or kind != "clip"  # something in a sample has a row a frame
         if fps is not None:
             self._needs_seconds("`fps`")
         if isinstance(labels, Table) and labels.is_timed:
@@ -140,14 +141,17 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         if self._sampling.pad == "zeros":
             frames = np.where(clip.valid, frames, BLACK)
 
-        video = self._videos.clip(clip.video, frames, self.layout)._through(self.transform)
-        target = self._targets.target(clip)
         info = self._describe(clip, frames) if self._info or self._make_target else {}
+        target = functools.cache(functools.partial(self._target_of, clip, info))
+        with labelled(target):
+            video = self._videos.clip(clip.video, frames, self.layout)._through(self.transform)
+        return (video, target(), info) if self._info else (video, target())
+
+    def _target_of(self, clip: Clip, info: dict[str, Any]) -> Any:
+        target = self._targets.target(clip)
         if self._make_target is not None:
             target = self._make_target(target, info)
-        if self.target_transform is not None:
-            target = self.target_transform(target)
-        return (video, target, info) if self._info else (video, target)
+        return target if self.target_transform is None else self.target_transform(target)
 
     def _describe(self, clip: Clip, frames: Any) -> dict[str, Any]:
         stamps = self._videos.timestamps(clip.video) if clip.stamps is None else clip.stamps

@@ -13,8 +13,8 @@ from torchvision.datasets.vision import StandardTransform
 
 from torchdali.core.errors import AnnotationError
 from torchdali.datasets._coco_file import read_coco
+from torchdali.datasets._deferred import defer
 from torchdali.datasets._folders import Path
-from torchdali.loader.deferred import defer
 from torchdali.media.encoded import EncodedImage
 
 _DEFAULT_KEYS = "image_id", "boxes", "labels"

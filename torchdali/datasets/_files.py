@@ -19,8 +19,10 @@ from torchvision.datasets.folder import default_loader, pil_loader
 from torchvision.datasets.vision import StandardTransform
 
 from torchdali.core.draws import Ints
-from torchdali.datasets._folders import load_upright
+from torchdali.datasets._folders import labelled_sample, load_upright
 
+# These take a path and a target from `samples`.
+_LISTED = datasets.DatasetFolder.__getitem__, labelled_sample
 # Their `__getitem__` passes one path to `loader`, and the result to `transform` alone.
 _SINGLE_IMAGE = (
     "CLEVRClassification DTD FGVCAircraft Flickr30k Flickr8k Flowers102 Food101 INaturalist "
@@ -62,7 +64,7 @@ class Folder:
 
     def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
         view = self._view
-        listed = type(view).__getitem__ is datasets.DatasetFolder.__getitem__
+        listed = type(view).__getitem__ in _LISTED
         samples = view.samples if listed and view.target_transform is None else view
         paths, targets = zip(*map(samples.__getitem__, indices.tolist()), strict=True)
         texts = paths if set(map(type, paths)) == {str} else map(os.fsdecode, paths)
@@ -122,7 +124,7 @@ def files_of(dataset: Any) -> Files | None:
         return _Joined(parts, dataset.cumulative_sizes) if whole else None
 
     getter = getattr(type(dataset), "__getitem__", None)
-    known = getter is datasets.DatasetFolder.__getitem__ or getter in _GETTERS
+    known = getter in _LISTED or getter in _GETTERS
     if not known or hasattr(dataset, "__getitems__") or torchvision.get_image_backend() != "PIL":
         return None
     # A property in a subclass could give another value for each sample.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from PIL import Image
 from torchvision import datasets
 from torchvision.datasets.folder import default_loader
 
+from torchdali.core.pending import labelled
 from torchdali.media.encoded import EncodedImage
 
 Path = str | os.PathLike[str]
@@ -17,6 +19,16 @@ Path = str | os.PathLike[str]
 
 def load_upright(path: Path) -> Image.Image:
     return EncodedImage(path, exif_transpose=True)._decode()
+
+
+def labelled_sample(dataset: Any, index: int) -> tuple[Any, Any]:
+    """torchvision's `__getitem__`, in which the transform can also see the target."""
+    path, given = dataset.samples[index]
+    change, image = dataset.target_transform, dataset.loader(path)
+    target = functools.cache(lambda: given if change is None else change(given))
+    with labelled(target):
+        image = image if dataset.transform is None else dataset.transform(image)
+    return image, target()
 
 
 class ImageFolder(datasets.ImageFolder):
@@ -40,6 +52,8 @@ class ImageFolder(datasets.ImageFolder):
             )
         loader = load_upright if exif_transpose else loader
         super().__init__(root, transform, target_transform, loader, is_valid_file, allow_empty)
+
+    __getitem__ = labelled_sample
 
 
 class ImageList(datasets.VisionDataset):
@@ -73,7 +87,7 @@ class ImageList(datasets.VisionDataset):
         self.samples = list(zip(files, self.targets, strict=True))
         self.loader = load_upright if exif_transpose else default_loader
 
-    __getitem__ = datasets.DatasetFolder.__getitem__
+    __getitem__ = labelled_sample
 
     def __len__(self) -> int:
         return len(self.samples)

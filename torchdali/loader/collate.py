@@ -13,9 +13,10 @@ from torchvision import tv_tensors
 
 from torchdali.core.draws import Ints
 from torchdali.core.outcome import Piece
-from torchdali.core.tree import map_leaves, record_fields, with_fields
-from torchdali.loader.job import Job, Slot
+from torchdali.core.tree import leaves_of, map_leaves, record_fields, with_fields
+from torchdali.loader.job import FileSamples, Job, Slot
 from torchdali.loader.options import Options
+from torchdali.loader.targets import Target, unpack
 
 _RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 _MIXED = (
@@ -48,14 +49,21 @@ class Finished:
         if Slot not in kinds:
             return torch_collate.collate_tensor_fn(column)
         if kinds == {Slot}:
-            piece = self._pieces[self._piece_of[column[0]]]
-            if piece.slots.tolist() == list(column):
-                return self._formatted(piece.pixels)
-            runs = self._runs(np.array(column))
-            if len({(run.shape[1:], run.dtype) for run in runs}) == 1:
-                return self._formatted(torch.cat(runs))
+            return self.stack_slots(np.array(column))
         if not all(issubclass(kind, (Slot, torch.Tensor)) for kind in kinds):
             raise TypeError(_MIXED)
+        return self._stack_each(column)
+
+    def stack_slots(self, slots: Ints) -> torch.Tensor:
+        piece = self._pieces[self._piece_of[slots[0]]]
+        if piece.slots.tobytes() == slots.tobytes():
+            return self._formatted(piece.pixels)
+        runs = self._runs(slots)
+        if len({(run.shape[1:], run.dtype) for run in runs}) == 1:
+            return self._formatted(torch.cat(runs))
+        return self._stack_each(list(map(Slot, slots.tolist())))
+
+    def _stack_each(self, column: Sequence[Any]) -> torch.Tensor:
         device = self._options.device
         images = [
             self.image(item) if isinstance(item, Slot) else item.to(device, non_blocking=True)
@@ -67,7 +75,7 @@ class Finished:
                     f"images of different sizes cannot be stacked: {self._name(column[0])} gives "
                     f"{list(images[0].shape)} and {self._name(item)} gives {list(image.shape)}. "
                     "End the transform with a crop or Resize((height, width)), or pass a "
-                    "collate_fn such as `lambda batch: tuple(zip(*batch))`."
+                    "collate_fn such as torchdali.list_collate or torchdali.PadCollate()."
                 )
         return self._formatted(torch.stack([image.as_subclass(torch.Tensor) for image in images]))
 
@@ -90,20 +98,40 @@ class Finished:
             tensor.contiguous(memory_format=wanted) if _RANKS.get(wanted) == tensor.ndim else tensor
         )
 
-    def collate(self, samples: list[Any]) -> Any:
+    def with_targets(self, job: Job) -> Sequence[Any]:
+        """Its samples, with their boxes, masks and keypoints."""
+        if job.packing is None:
+            return job.samples
+        tensors = unpack(self.image(Slot(job.packing.slot)), job.packing)
+        return [map_leaves(sample, Target, tensors.__getitem__) for sample in job.samples]
+
+    def _collate_default(self, column: Sequence[Any], stack: Any) -> Any:
+        table: dict[Any, Any] = {**torch_collate.default_collate_fn_map, Slot: stack}
+        table |= {torch.Tensor: self.stack, int: _collate_numbers, float: _collate_numbers}
+        return torch_collate.collate(column, collate_fn_map=_WithRecords(table))
+
+    def _collate_columns(self, samples: FileSamples) -> list[Any]:
+        def stack(views: list[Slot], **_: Any) -> torch.Tensor:
+            return self.stack_slots(np.arange(views[0], len(self._owners), samples.view_count))
+
+        lone = isinstance(samples.views, Slot)
+        images = stack([samples.views]) if lone else self._collate_default([samples.views], stack)
+        return [images, self._collate_default(samples.targets, self.stack)]
+
+    def collate(self, samples: Sequence[Any]) -> Any:
         options = self._options
+        if options.route.stacks and isinstance(samples, FileSamples):
+            return self._collate_columns(samples)
         if options.route.stacks:
-            table: dict[Any, Any] = {**torch_collate.default_collate_fn_map, Slot: self.stack}
-            table |= {torch.Tensor: self.stack, int: _collate_numbers, float: _collate_numbers}
-            return torch_collate.collate(samples, collate_fn_map=_WithRecords(table))
+            return self._collate_default(samples, self.stack)
         samples = self._samples(samples)
         return format_images(
             options.collate_fn(samples if options.batched else samples[0]), options
         )
 
-    def _samples(self, samples: list[Any]) -> list[Any]:
+    def _samples(self, samples: Sequence[Any]) -> list[Any]:
         """With their images. A tensor in a place where other samples have an image joins them."""
-        leaves = map(_leaves_of, samples) if self._options.on_gpu else ()
+        leaves = (leaves_of(one, (Slot, torch.Tensor)) for one in samples if self._options.on_gpu)
         places = {at for own in leaves for at, leaf in enumerate(own) if isinstance(leaf, Slot)}
         taken: set[Slot] = set()
 
@@ -122,17 +150,6 @@ class Finished:
             )
 
         return [rebuild(sample) for sample in samples]
-
-
-def _leaves_of(sample: Any) -> list[Any]:
-    leaves: list[Any] = []
-
-    def note(leaf: Any) -> Any:
-        leaves.append(leaf)
-        return leaf
-
-    map_leaves(sample, (Slot, torch.Tensor), note)
-    return leaves
 
 
 def _collate_numbers(column: Sequence[Any], *, collate_fn_map: Any) -> torch.Tensor:

@@ -6,24 +6,31 @@ sample, and no decoded image waits for the rest of its batch.
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from torchdali.core.draws import Units, image_keys, uniform
+from torchdali.core.draws import Keys, Units, derive, image_keys, uniform
 from torchdali.core.errors import DecodeError
 from torchdali.core.outcome import Outcome
-from torchdali.core.pending import Pending, deferring
+from torchdali.core.pending import Pending
+from torchdali.core.tree import map_leaves
 from torchdali.loader.job import Task
-from torchdali.media.clip import EncodedClip
+from torchdali.loader.route import Outline, Route
+from torchdali.media.clip import ENCODED, EncodedClip
 from torchdali.media.encoded import EncodedImage
-from torchdali.transforms._lower import Chain, Lowered, first_lowered, ops_of
+from torchdali.media.mask import EncodedMask
+from torchdali.transforms._beside import Beside, target_size
+from torchdali.transforms._lower import Chain, Lowered
 from torchdali.transforms._op import DECODED, DECODED_FRAME, Form, Op, SizeError, form_of, size_of
-from torchdali.transforms._trace import Recipe, result_form, run_twin, units
+from torchdali.transforms._trace import Recipe, units
+from torchdali.transforms._walk import Unseen, Walk
 
 # Sending more decoded bytes than this costs more than shrinking the image in the worker, and
 # a few batches of such images would fill the memory.
@@ -32,34 +39,18 @@ _MAX_SENT_CLIP_BYTES = 32 << 20
 _USUAL_LEAVES = 16
 _SAMPLING_LEAF = 1 << 29  # keys a dataset's own draws apart from any image's
 
-ENCODED = EncodedImage, EncodedClip
+_IMAGES = Pending, *ENCODED, Image.Image, torch.Tensor, np.ndarray
 
 _KEPT_ON_CPU = (
     "The transforms of {name} ran on the CPU, which is far slower. The kernels take grey or RGB "
     f"pixels of uint8 or float32, at most {MAX_SENT_BYTES >> 20} MB an image or "
     f"{_MAX_SENT_CLIP_BYTES >> 20} MB a clip unless they are still encoded, in a chain that ends "
-    "in a tensor. loader.stats() counts such samples."
+    "in a tensor. docs/transforms.md has the other limits, and loader.stats() counts such samples."
 )
 _RESEEDED = (
     "The dataset seeds torch's generator itself. So that its seeds keep their effect, its random "
     "transforms run on the CPU, at the speed of torch's loader."
 )
-
-
-@dataclass(frozen=True)
-class Route:
-    """The loader's settings that decide where a chain runs."""
-
-    on_gpu: bool
-    stacks: bool  # the default collation is in use, and has no use for PIL images
-
-    def recipe(self, chain: Chain, first: int, form: Form) -> Recipe | None:
-        """The chain from `first` on, if the kernels can run it on this form."""
-        if not self.on_gpu or first < first_lowered(chain):
-            return None
-        recipe = Recipe(ops_of(chain[first:]), first, form)
-        result = result_form(recipe)
-        return recipe if result and (result.kind != "pil" or self.stacks) else None
 
 
 class CpuShare:
@@ -71,8 +62,10 @@ class CpuShare:
         self._seed = torch.initial_seed()
         self._row: int | None = None
         self._calls = self._samplings = 0
-        self._lowered: dict[int, tuple[Any, Lowered]] = {}
-        self._units: dict[tuple[int, int, int], Units] = {}
+        self._lowered: dict[tuple[int, ...], tuple[Any, Lowered]] = {}
+        self._outlines: dict[int, Outline] = {}
+        self._draws: dict[tuple[int, int, int], tuple[Keys, Units]] = {}
+        self.targets: dict[int, torch.Tensor] = {}  # by id, those that are to go to the device
         # Hashing a recipe costs as much as the rest of a sample, so each gets a number.
         self.recipes: dict[Recipe, int] = {}
         self._numbers: dict[tuple[int, int, Form], tuple[Chain, int | None]] = {}
@@ -92,29 +85,56 @@ class CpuShare:
         number, row = divmod(calls, len(self.task.indices))
         return (row, number) if self._row is None else (self._row, calls)
 
-    def defer(self, transform: Any, image: Any) -> Pending | None:
-        """None if `image` is not one image or encoded clip."""
-        # A dataset may change its transform from one sample to the next.
-        if (known := self._lowered.get(id(transform))) is None or not known[1].is_current():
-            known = self._lowered[id(transform)] = transform, Lowered(transform)
-        chain = known[1].chain
+    def defer(self, transform: Any, inputs: tuple[Any, ...]) -> Any:
+        """What `transform` gives, with the image pending. None unless `inputs` hold one image."""
         self.reseeded = self.reseeded or torch.initial_seed() != self._seed
+        if len(inputs) > 1 or not isinstance(image := inputs[0], _IMAGES):
+            return self._defer_among_others(transform, inputs)
+        chain = self._chain_of(transform)
         if isinstance(image, Pending):
-            keyed = image._position, image._leaf, image._name, image._done, image._layout
-            return self._advance(Pending(image._value, image._chain + chain, *keyed))
-        # The dataset may close or overwrite its image before the batch is complete.
-        if isinstance(image, (torch.Tensor, np.ndarray)):
-            return self.start(
-                image.copy() if isinstance(image, np.ndarray) else image.clone(), chain
-            )
-        if not isinstance(image, (*ENCODED, Image.Image)):
+            return self._advance(dataclasses.replace(image, _chain=image._chain + chain))
+        return self._start_on_copy(image, chain)
+
+    def _defer_among_others(self, transform: Any, inputs: tuple[Any, ...]) -> Any:
+        inputs = map_leaves(inputs, EncodedMask, lambda mask: mask._decode(self.outcome.notes))
+        beside = Beside(inputs, (Pending, *ENCODED))
+        if len(beside.images) != 1 or isinstance(image := beside.images[0], Pending):
             return None
-        pending = self.start(image, chain)
+        if isinstance(image, torch.Tensor) and not form_of(image):
+            return None
+        if beside.has_targets and {target_size(one) for one in beside.targets()} != {_size(image)}:
+            return None
+        chain = self._chain_of(transform, beside.arity, False, beside.has_targets)
+        result = self._start_on_copy(image, chain, beside)
+        if len(beside.images) != 1:  # an unknown callable has seen to that
+            return beside.around(*beside.images)
+        self.targets.update((id(one), one) for one in beside.targets())
+        return beside.around(result)
+
+    def _chain_of(self, transform: Any, *call: Any) -> Chain:
+        # A dataset may change its transform from one sample to the next.
+        key = id(transform), *call
+        if (known := self._lowered.get(key)) is None or not known[1].is_current():
+            known = self._lowered[key] = transform, Lowered(transform, *call)
+        return known[1].chain
+
+    def outline(self, chain: Chain) -> Outline:
+        if (known := self._outlines.get(id(chain))) is None:
+            known = self._outlines[id(chain)] = Outline(chain)
+        return known
+
+    def _start_on_copy(self, image: Any, chain: Chain, beside: Beside | None = None) -> Any:
+        """The dataset may close or overwrite its image before the batch is complete."""
+        if isinstance(image, (torch.Tensor, np.ndarray)):
+            image = image.copy() if isinstance(image, np.ndarray) else image.clone()
+        result = self.start(image, chain, beside)
+        pending = result if isinstance(result, Pending) else result[0]
         if pending._value is image and isinstance(image, Image.Image):
             pending._value = image.copy()
-        return pending
+        return result
 
-    def start(self, image: Any, chain: Chain) -> Pending:
+    def start(self, image: Any, chain: Chain, beside: Beside | None = None) -> Any:
+        """A pending image, in a pair with its parameters if the chain reports those."""
         row, leaf = self._place(self._calls)
         self._calls += 1
         name = image._name if isinstance(image, ENCODED) else f"sample {self.task.indices[row]}"
@@ -125,7 +145,7 @@ class CpuShare:
                 image._open()
             except DecodeError as error:
                 pending._value = error._detached()
-        return self._advance(pending)
+        return self._advance(pending, beside)
 
     def recipe_number(self, pending: Pending) -> int | None:
         """Of the recipe with which the kernels can take over from here, if they can."""
@@ -134,7 +154,7 @@ class CpuShare:
             return None
         if isinstance(value, ENCODED):
             form = DECODED_FRAME if pending._layout else DECODED
-        elif pending._done < len(chain) and (found := _form_to_send(pending)):
+        elif pending._done < self.outline(chain).end and (found := _form_to_send(pending)):
             form = found
         else:
             return None
@@ -145,56 +165,98 @@ class CpuShare:
             known = self._numbers[key] = chain, number  # holding the chain keeps its id unique
         return known[1]
 
-    def _advance(self, pending: Pending) -> Pending:
-        """Runs the chain until the kernels can take over, or to its end."""
-        chain, outcome = pending._chain, self.outcome
-        own_draws = self.reseeded and any(link.op and link.op.draws for link in chain)
-        if not own_draws and self.recipe_number(pending) is not None:
-            return pending
-        start = time.perf_counter()
-        if isinstance(pending._value, ENCODED):
-            try:
-                pending._value = pending._value._decode(outcome.notes)
-                outcome.decoded["cpu"] += 1
-            except DecodeError as error:
-                pending._value = error._detached()
-        if isinstance(pending._value, DecodeError):
+    def _advance(self, pending: Pending, beside: Beside | None = None) -> Any:
+        """Does all that the CPU has to."""
+        outline = self.outline(pending._chain)
+        own_draws, pending._views = self.reseeded and outline.is_random, outline.views
+        early = not own_draws and self.recipe_number(pending) is not None
+        pending._has_targets = beside is not None and beside.has_targets
+        if early and not (outline.needs_walk or pending._has_targets):
             return pending
 
-        while pending._done < len(chain) and (own_draws or self.recipe_number(pending) is None):
-            transform, op = chain[pending._done]
-            if op is None or own_draws or form_of(pending._value, bool(pending._layout)) is None:
-                with deferring(None):  # a `defer` inside it has to give a finished result
-                    pending._value = transform(pending._value)
+        start = time.perf_counter()
+        pending._given = dict(pending._given or ())
+        walk = Walk(None, beside, pending._given, outline.reports)
+        try:
+            if not early:
+                self._run_with_pixels(pending, walk, own_draws)
+            if (outline.needs_walk or pending._has_targets) and pending._done < len(pending._chain):
+                self._run_without_pixels(pending, walk)
+        except SizeError as error:
+            raise ValueError(f"{pending._name}: {error}.") from None
+        except _BadImage as failure:
+            pending._value = failure.args[0]
+        self.outcome.seconds["cpu"] += time.perf_counter() - start
+        return (pending, walk.report(outline.ops)) if outline.reports else pending
+
+    def _run_with_pixels(self, pending: Pending, walk: Walk, own_draws: bool) -> None:
+        """Runs the chain until the kernels can take over, or to its end."""
+        chain, outcome, outline = pending._chain, self.outcome, self.outline(pending._chain)
+        if isinstance(pending._value, DecodeError):
+            raise _BadImage(pending._value)
+        if isinstance(pending._value, ENCODED):
+            pending._value = _or_bad_image(pending._value._decode, outcome.notes)
+            outcome.decoded["cpu"] += 1
+
+        walk.image = pending._value
+        # Without one image, nothing can wait for the batch.
+        while pending._done < (len(chain) if walk.image is None else outline.end):
+            if not own_draws and self.recipe_number(pending) is not None:
+                break
+            transform, op, _ = chain[pending._done]
+            if op is None or own_draws or form_of(walk.image, bool(pending._layout)) is None:
+                walk.call(transform)
             else:
-                pending._value = self._run_twin(op, pending)
+                self._run(walk, op, pending, pending._done)
+            pending._value = walk.image
             pending._done += 1
 
-        handover = first_lowered(chain)
-        if handover:
+        if handover := outline.handover:
             outcome.notes.setdefault(*_fallback_note(chain, handover))
         if own_draws:
             outcome.notes.setdefault("reseeded", _RESEEDED)
-        elif self.route.on_gpu and handover < pending._done == len(chain):
+        elif self.route.on_gpu and handover < pending._done >= outline.end:
             outcome.notes.setdefault("kept", _KEPT_ON_CPU.format(name=pending._name))
-        outcome.seconds["cpu"] += time.perf_counter() - start
-        return pending
 
-    def _run_twin(self, op: Op, pending: Pending) -> Any:
-        task, place, leaf = self.task, pending._done, pending._leaf
+    def _run_without_pixels(self, pending: Pending, walk: Walk) -> None:
+        value, layout = pending._value, pending._layout
+        while isinstance(value, (tuple, list, dict)):  # views, which wait for the batch
+            value = next(iter(value.values() if isinstance(value, dict) else value))
+        form = form_of(value, bool(layout)) or (DECODED_FRAME if layout else DECODED)
+        walk.image = Unseen(functools.partial(_or_bad_image, _size, value), form)
+        for place, link in enumerate(pending._chain[pending._done :], pending._done):
+            assert link.op is not None
+            self._run(walk, link.op, pending, place)
+
+    def _run(self, walk: Walk, op: Op, pending: Pending, place: int) -> None:
+        task, leaf = self.task, pending._leaf
         row, count = pending._position - task.position, len(task.indices)
-        if 0 <= row < count and leaf < _USUAL_LEAVES:
-            # For the whole batch at once: NumPy takes as long for one sample as for all.
-            if (key := (leaf, place, op.draws)) not in self._units:
-                keys = image_keys(task.key, task.position + np.arange(count), leaf)
-                self._units[key] = units(op, place, keys)
-            unit = self._units[key][row]
-        else:
-            unit = units(op, place, image_keys(task.key, pending._position, leaf))[0]
-        try:
-            return run_twin(op, unit, pending._value)
-        except SizeError as error:
-            raise ValueError(f"{pending._name}: {error}.") from None
+        if not (0 <= row < count and leaf < _USUAL_LEAVES):
+            return walk.run(
+                op, derive(image_keys(task.key, pending._position, leaf), place), (place,)
+            )
+        # For the whole batch at once: NumPy takes as long for one sample as for all.
+        if (drawn := self._draws.get(name := (leaf, place, op.draws))) is None:
+            keys = derive(image_keys(task.key, task.position + np.arange(count), leaf), place)
+            drawn = self._draws[name] = keys, units(op, keys)
+        walk.run(op, drawn[0][row : row + 1], (place,), drawn[1][row : row + 1])
+
+
+class _BadImage(Exception):
+    """Holds the image's own DecodeError. One from a user's callable is the dataset's to raise."""
+
+
+def _or_bad_image(function: Callable[[Any], Any], argument: Any) -> Any:
+    try:
+        return function(argument)
+    except DecodeError as error:
+        raise _BadImage(error._detached()) from None
+
+
+def _size(image: Any) -> tuple[int, int]:
+    if isinstance(image, EncodedClip):
+        return image._size()
+    return image.size[::-1] if isinstance(image, EncodedImage) else size_of(image)
 
 
 def _fallback_note(chain: Chain, handover: int) -> tuple[str, str]:

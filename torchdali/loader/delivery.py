@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torchdali.core.tree import map_leaves
 from torchdali.cuda.executor import hand_over
 from torchdali.loader.collate import Finished, format_images, place
 from torchdali.loader.job import Job, Plain, Slot
+from torchdali.loader.on_batch import finish_on_batch
 from torchdali.loader.options import Options
 from torchdali.loader.stats import Stats
 
@@ -53,13 +55,15 @@ class Delivery:
             return [self._count(batch, fetched.size)]
 
         hand_over(fetched.outcome)
-        finished = Finished(fetched, self._options)
         errors = self._errors(fetched)
         self._stats.add(fetched.outcome)
         if errors and self._options.on_error == "raise":
             raise errors.pop(min(errors))
         self._check_share()
-        good = fetched.samples
+        if fetched.rests:
+            finish_on_batch(fetched, self._options, list(errors))
+        finished = Finished(fetched, self._options)
+        good = fetched.samples = finished.with_targets(fetched)
         if errors:
             good = [sample for row, sample in enumerate(good) if row not in errors]
         if self._options.on_error != "replace":
@@ -85,7 +89,7 @@ class Delivery:
     def _errors(self, job: Job) -> dict[int, DecodeError]:
         errors: dict[int, DecodeError] = {}
         for slot, error in sorted(job.outcome.failures.items()):
-            row = job.owners[slot]
+            row = int(job.owners[slot])
             index = job.task.indices[row]
             index = index.item() if isinstance(index, (np.generic, torch.Tensor)) else index
             errors.setdefault(row, error._detached(index))
@@ -112,7 +116,7 @@ class Delivery:
         )
         raise DecodeError(last.path, last.cause, last.index, remedy)
 
-    def _batch(self, finished: Finished, samples: list[Any]) -> Any:
+    def _batch(self, finished: Finished, samples: Sequence[Any]) -> Any:
         pin = self._options.on_gpu or self._options.pin_memory
         return self._count(place(finished.collate(samples), self._options, pin), len(samples))
 
@@ -122,11 +126,13 @@ class Delivery:
         return batch
 
 
-def _replaced(job: Job, errors: dict[int, DecodeError], good: list[Any]) -> list[Any]:
+def _replaced(job: Job, errors: dict[int, DecodeError], good: Sequence[Any]) -> Sequence[Any]:
     """Repeats good samples of the batch in the places of bad ones.
 
     A fresh index could be one that the sampler leaves out, such as a validation image.
     """
+    if not errors:
+        return job.samples
     samples = list(job.samples)
     for row in errors:
         key = int(image_keys(job.task.key, job.task.position + row, _NO_LEAF)[0])

@@ -12,11 +12,14 @@ import torch
 from torch.utils.data import IterableDataset
 
 from torchdali.core.draws import epoch_key
+from torchdali.datasets._files import members
 from torchdali.loader.delivery import Delivery
 from torchdali.loader.fetch import Fetcher, Stream
 from torchdali.loader.job import Job, Plain, Task
 from torchdali.loader.prefetch import Prefetcher
 from torchdali.loader.workers import Workers
+from torchdali.transforms._lower import lower
+from torchdali.transforms._markers import Subsample
 
 if TYPE_CHECKING:
     from torchdali.loader.data_loader import DataLoader
@@ -78,6 +81,8 @@ class Epoch(Iterator[Any]):
         if loader.num_workers:
             indices = iter(loader._index_sampler)  # as torch does, whose sampler may draw again
 
+        if any(map(_subsamples_frames, members(loader.dataset))):
+            loader._stats.warn_once("subsample", _SUBSAMPLED)
         fetcher = loader._fetcher(options)
         source = self._source(fetcher, _tasks(indices, key, options.batched), key, seed)
         return (
@@ -99,6 +104,17 @@ class Epoch(Iterator[Any]):
         streamed = isinstance(fetcher.dataset, IterableDataset)
         source = Stream(fetcher, key) if streamed else map(fetcher, tasks)
         return map(_pinned, source) if loader.pin_memory and torch.cuda.is_available() else source
+
+
+_SUBSAMPLED = (
+    "UniformTemporalSubsample drops frames, but the dataset's per-frame targets and `info` keep a "
+    "row for each of its `clip_len`. To keep them in step, set `clip_len` and `stride` instead."
+)
+
+
+def _subsamples_frames(dataset: Any) -> bool:
+    chain = lower(dataset.transform) if getattr(dataset, "_by_frame", False) else ()
+    return any(isinstance(link.op, Subsample) for link in chain)
 
 
 def _pinned(fetched: Job | Plain) -> Job | Plain:

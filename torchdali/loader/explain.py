@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,14 +14,23 @@ from torchdali.cuda.gpu import gpu_for
 from torchdali.cuda.reader import read_threads
 from torchdali.datasets import VideoFolder
 from torchdali.datasets._clips import ClipDataset
+from torchdali.datasets._deferred import deferred_in
 from torchdali.datasets._files import members
-from torchdali.loader.deferred import deferred_in
 from torchdali.loader.fetch import Fetcher
 from torchdali.loader.options import Options
 from torchdali.loader.prefetch import AHEAD
-from torchdali.transforms._lower import Chain, first_lowered, lower, ops_of
+from torchdali.transforms._lower import (
+    Chain,
+    first_lowered,
+    first_on_batch,
+    lower,
+    lower_for_any_call,
+    ops_of,
+)
+from torchdali.transforms._markers import Subsample
 from torchdali.transforms._op import DECODED, DECODED_FRAME
-from torchdali.transforms._trace import Recipe, fixed_sides, result_form
+from torchdali.transforms._trace import Recipe, fixed_sides, result_forms
+from torchdali.transforms._views import variants
 
 Line = tuple[str, str]
 
@@ -46,7 +56,7 @@ def explain(
         chains = list(files.chains.values())
     else:
         source += f", its own code {host}"
-        chains = [lower(one) for dataset in datasets for one in deferred_in(dataset)]
+        chains = [lower_for_any_call(one) for dataset in datasets for one in deferred_in(dataset)]
 
     lines = [("source", source)]
     for chain in {tuple(link.name for link in chain): chain for chain in chains}.values():
@@ -85,10 +95,13 @@ def _chain_lines(
     else:
         yield "decode", _video_decoder(options) if videos else _decoder(options)
     names = [link.name if link.op else f"{link.name} (no kernel)" for link in chain]
+    end = first_on_batch(chain)
     if split:
-        yield "cpu", f"{' + '.join(names[:split])}, {host}"
-    if names[split:]:
-        yield "kernel", " + ".join(names[split:])
+        yield "cpu", f"{' + '.join(names[: min(split, end)]) or 'nothing more'}, {host}"
+    if names[split:end]:
+        yield "kernel", " + ".join(names[split:end])
+    if names[end:]:
+        yield "batch", f"{' + '.join(names[end:])}, on your stream"
 
 
 def _output(
@@ -99,16 +112,17 @@ def _output(
     if options.memory_format == (torch.channels_last if clips is None else torch.channels_last_3d):
         text = f"channels-last {text}"
     recipe = Recipe(ops_of(chain), 0, DECODED if clips is None else DECODED_FRAME)
-    form = None if first_lowered(chain) or not options.route.stacks else result_form(recipe)
-    if form is None:
+    forms = None if first_lowered(chain) or not options.route.stacks else result_forms(recipe)
+    if forms is None:
         return text
-    height, width = fixed_sides(recipe)
-    dtype = str(form.dtype).removeprefix("torch.")
-    sizes = {
-        "T": clips and clips.clip_len,
-        "C": form.channels,
-        "H": height or "H",
-        "W": width or "W",
-    }
-    shape = [batch_size or "B", *map(sizes.get, "CHW" if clips is None else clips.layout)]
-    return f"{dtype} [{', '.join(map(str, shape))}] {text}"
+    shapes = []
+    for variant, form in zip(variants(recipe.ops), forms, strict=True):
+        height, width = fixed_sides(variant.ops, recipe.form)
+        counts = [op.count for op in recipe.ops if isinstance(op, Subsample)]
+        length = counts[-1] if counts else clips and clips.clip_len
+        sizes = {"T": length, "C": form.channels, "H": height or "H", "W": width or "W"}
+        shape = [batch_size or "B", *map(sizes.get, "CHW" if clips is None else clips.layout)]
+        dtype = str(form.dtype).removeprefix("torch.")
+        shapes += [f"{dtype} [{', '.join(map(str, shape))}]"] * len(variant.views)
+    counted = [one if count == 1 else f"{count} x {one}" for one, count in Counter(shapes).items()]
+    return f"{' and '.join(counted)} {text}"

@@ -14,17 +14,16 @@ from torch.utils.data import DataLoader
 
 from torchdali.core.draws import image_keys
 from torchdali.core.errors import DecodeError
-from torchdali.core.pending import deferring
+from torchdali.core.pending import deferring, labelled
 from torchdali.cuda.work import Group
 from torchdali.datasets import FrameFolder, VideoFolder
 from torchdali.datasets._files import Files, Folder, Selection, beneath_subsets, files_of, members
-from torchdali.loader.cpu_share import Route
-from torchdali.loader.job import Job, Plain, Slot, Task
+from torchdali.loader.job import FileSamples, Job, Plain, Rest, Task
 from torchdali.loader.prepare import Preparation
+from torchdali.loader.route import Outline, Route
 from torchdali.media.encoded import EncodedImage
 from torchdali.transforms._lower import Chain, lower
 from torchdali.transforms._op import DECODED, DECODED_FRAME
-from torchdali.transforms._trace import Recipe
 
 
 class FileFetcher:
@@ -34,10 +33,13 @@ class FileFetcher:
         self._files = files
         self._route = route
         self.chains: dict[Folder, Chain] = {one: lower(one.transform) for one in files.folders()}
+        self._outlines = {one: Outline(chain) for one, chain in self.chains.items()}
         recipes = {one: route.recipe(chain, 0, DECODED) for one, chain in self.chains.items()}
         self._recipes = {one: recipe for one, recipe in recipes.items() if recipe}
+        self._first, *_ = outlines = self._outlines.values()
+        alike = not any(one.needs_walk or one.views != self._first.views for one in outlines)
         # If the GPU does everything, a batch is a list of paths and needs no worker.
-        self.is_native = len(self._recipes) == len(recipes)
+        self.is_native = len(self._recipes) == len(recipes) and alike
         self.transforms_targets = any(one.transforms_targets for one in self.chains)
 
     def __call__(self, task: Task) -> Job:
@@ -46,31 +48,36 @@ class FileFetcher:
         selections = list(self._files.select(indices, np.arange(count))) if count else []
         targets = _in_batch_order(selections, lambda one: one.targets)
         if self.is_native:
-            samples = list(zip(map(Slot, range(count)), targets, strict=True))
-            groups, only_paths = self._groups(task, selections), not self.transforms_targets
-            return Job(task, samples, list(range(count)), groups, only_paths=only_paths)
+            return self._native(task, selections, targets)
         preparation = Preparation(task, self._route)
         images = _in_batch_order(selections, self._images)
         for (image, chain), target in zip(images, targets, strict=True):
             preparation.begin_sample()
-            preparation.add((preparation.share.start(image, chain), target))
+            with labelled(lambda target=target: target):  # type: ignore[misc]
+                preparation.add((preparation.share.start(image, chain), target))
         return preparation.finish()
 
     def _images(self, selection: Selection) -> list[tuple[EncodedImage, Chain]]:
         chain, exif_transpose = self.chains[selection.folder], selection.folder.exif_transpose
         return [(EncodedImage._unread(path, exif_transpose), chain) for path in selection.paths]
 
-    def _groups(self, task: Task, selections: list[Selection]) -> list[Group]:
-        alike: dict[tuple[Recipe, bool], list[Selection]] = {}
+    def _native(self, task: Task, selections: list[Selection], targets: list[Any]) -> Job:
+        views = self._first.view_count
+        samples = FileSamples(self._first.views, views, targets)
+        job = Job(task, samples, np.arange(len(targets)).repeat(views))
+        job.only_paths = not self.transforms_targets
+        alike: dict[Any, list[Selection]] = {}
         for one in selections:
-            alike.setdefault((self._recipes[one.folder], one.folder.exif_transpose), []).append(one)
-        groups = []
-        for (recipe, exif_transpose), own in alike.items():
+            kind = self._recipes[one.folder], one.folder.exif_transpose
+            alike.setdefault((*kind, self._outlines[one.folder].rest), []).append(one)
+        for (recipe, exif_transpose, rest), own in alike.items():
             rows = np.sort(np.concatenate([one.rows for one in own])) if own[1:] else own[0].rows
             paths = _in_batch_order(own, lambda one: one.paths)
             keys = image_keys(task.key, task.position + rows, 0)
-            groups.append(Group(recipe, True, exif_transpose, paths, paths, rows, keys))
-        return groups
+            job.groups.append(Group(recipe, True, exif_transpose, paths, paths, rows * views, keys))
+            for view in range(views if rest else 0):
+                job.rests.append(Rest(rest, len(recipe.ops), rows * views + view, keys, {}))
+        return job
 
 
 def _in_batch_order(selections: list[Selection], column: Callable[[Selection], Any]) -> list[Any]:
@@ -112,7 +119,8 @@ class Fetcher:
         return (
             type(dataset) in (VideoFolder, FrameFolder)
             and not dataset._runs_user_code
-            and self.route.recipe(lower(dataset.transform), 0, DECODED_FRAME) is not None
+            and self.route.recipe(chain := lower(dataset.transform), 0, DECODED_FRAME) is not None
+            and not Outline(chain).needs_walk
         )
 
     def __call__(self, task: Task) -> Job | Plain:

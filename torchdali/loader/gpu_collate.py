@@ -15,12 +15,12 @@ from torchdali.core.tree import map_leaves
 from torchdali.cuda.executor import Executor
 from torchdali.cuda.gpu import gpu_for
 from torchdali.loader import options
-from torchdali.loader.cpu_share import ENCODED
 from torchdali.loader.delivery import Delivery
 from torchdali.loader.epoch import Seed, rank
 from torchdali.loader.job import Job, Task
 from torchdali.loader.prepare import Preparation
 from torchdali.loader.stats import Stats
+from torchdali.media.clip import ENCODED
 from torchdali.transforms._lower import TO_TENSOR, lower
 
 _IMAGES = *ENCODED, Image.Image

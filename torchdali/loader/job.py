@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from torchdali.core.draws import Ints, Keys
 from torchdali.core.outcome import Outcome
+from torchdali.core.tree import map_leaves
 from torchdali.cuda.work import Group
+from torchdali.loader.targets import Packing
+from torchdali.transforms._op import Op
+from torchdali.transforms._trace import Given
 
 
 class Task(NamedTuple):
@@ -25,16 +31,46 @@ class Slot(int):
     __slots__ = ()
 
 
+class FileSamples(Sequence[Any]):
+    """A folder dataset's samples, which are made only where the columns will not do."""
+
+    def __init__(self, views: Any, count: int, targets: list[Any]) -> None:
+        self.views = views  # the structure of the first image's slots
+        self.view_count = count
+        self.targets = targets
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, row: Any) -> Any:
+        target, first = self.targets[row], row * self.view_count
+        return map_leaves(self.views, Slot, lambda view: Slot(first + view)), target
+
+
+class Rest(NamedTuple):
+    """The ops from an `OnGpu` on, and the images that wait for them."""
+
+    ops: tuple[Op, ...]
+    first: int  # the place of ops[0] in the whole chain
+    slots: Ints
+    keys: Keys
+    given: Given
+    layout: str | None = None  # that of clips, which are TCHW until then
+    has_targets: bool = False
+
+
 @dataclass
 class Job:
     """A batch that held pending leaves."""
 
     task: Task
-    samples: list[Any]  # with a Slot for each image
-    owners: list[int]  # by slot, the sample that holds it
+    samples: Sequence[Any]  # with a Slot for each image
+    owners: Any  # by slot, the sample that holds it
     groups: list[Group] = field(default_factory=list)  # what the GPU is still to do
     outcome: Outcome = field(default_factory=Outcome)  # what the CPU has done
     only_paths: bool = False  # it is from a dataset of files, and ran none of the user's code
+    rests: list[Rest] = field(default_factory=list)
+    packing: Packing | None = None  # of the samples' boxes, masks and keypoints
 
     @property
     def size(self) -> int:

@@ -13,7 +13,7 @@ from torch.utils.data import default_collate
 from torchdali.core.errors import BuildError
 from torchdali.cuda import decoders
 from torchdali.cuda.gpu import gpu_for
-from torchdali.loader.cpu_share import Route
+from torchdali.loader.route import Route
 
 Device = torch.device | str | int | None
 _POLICIES = ("raise", "skip", "replace")

@@ -45,7 +45,7 @@ class Parcel:
         buffers: list[pickle.PickleBuffer] = []
         groups = _dump(job.groups, buffers)
         of_groups = len(buffers)
-        rest = _dump((job.task, job.samples, job.owners), buffers)
+        rest = _dump((job.task, job.samples, job.owners, job.rests, job.packing), buffers)
 
         sizes = np.array([buffer.raw().nbytes for buffer in buffers], np.int64)
         offsets, _ = offsets_of(sizes)
@@ -80,8 +80,9 @@ def _open(
     views = [memory[start:end] for start, end in group_spans]
     # Copies, or a label that the caller keeps would keep the whole batch's bytes.
     copies = [bytearray(memory[start:end]) for start, end in spans]
-    task, samples, owners = pickle.loads(rest, buffers=copies)
-    return Job(task, samples, owners, pickle.loads(groups, buffers=views), outcome)
+    task, samples, owners, rests, packing = pickle.loads(rest, buffers=copies)
+    own = pickle.loads(groups, buffers=views)
+    return Job(task, samples, owners, own, outcome, rests=rests, packing=packing)
 
 
 def _dump(value: Any, buffers: list[pickle.PickleBuffer]) -> bytes:

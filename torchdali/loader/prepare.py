@@ -12,20 +12,28 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torchvision import tv_tensors
 
 from torchdali.core.draws import image_keys
 from torchdali.core.errors import DecodeError
-from torchdali.core.pending import Pending
-from torchdali.core.tree import map_leaves
+from torchdali.core.pending import Pending, PendingView
+from torchdali.core.tree import leaves_of, map_leaves
 from torchdali.cuda.work import Group
 from torchdali.loader.blocks import Blocks
-from torchdali.loader.cpu_share import ENCODED, CpuShare, Route
-from torchdali.loader.job import Job, Plain, Slot, Task
-from torchdali.media.clip import EncodedClip, laid_out
+from torchdali.loader.cpu_share import CpuShare
+from torchdali.loader.job import Job, Plain, Rest, Slot, Task
+from torchdali.loader.route import Outline, Route
+from torchdali.loader.targets import Target, pack
+from torchdali.media.clip import ENCODED, EncodedClip, laid_out
 from torchdali.media.encoded import EncodedImage
+from torchdali.media.mask import EncodedMask
 from torchdali.transforms._lower import TO_TENSOR
+from torchdali.transforms._markers import Subsample
 from torchdali.transforms._op import form_of
+from torchdali.transforms._trace import Given
+
+_LEAVES = Pending, PendingView, EncodedMask, *ENCODED
 
 
 class Preparation:
@@ -33,11 +41,15 @@ class Preparation:
 
     def __init__(self, task: Task, route: Route, reseeded: bool = False) -> None:
         self.share = CpuShare(task, route, reseeded)
-        self._job = Job(task, [], [], outcome=self.share.outcome)
+        self.samples: list[Any] = []
+        self._job = Job(task, self.samples, [], outcome=self.share.outcome)
         self._column = 0  # counts the leaves of a sample
         self._groups: defaultdict[Any, list[Any]] = defaultdict(list)
+        self._rests: defaultdict[Any, list[Any]] = defaultdict(list)
+        self._given: Given = {}
+        self._wholes: dict[Any, Any] = {}  # what has become of images whose views a sample holds
+        self._targets: list[torch.Tensor] = []
         self._finished = Blocks(route.stacks)
-        self.samples = self._job.samples
         self.has_leaves = False
 
     def begin_sample(self) -> None:
@@ -45,7 +57,9 @@ class Preparation:
 
     def add(self, sample: Any) -> None:
         self._column = 0
-        self.samples.append(map_leaves(sample, (Pending, *ENCODED), self._resolve))
+        self._wholes.clear()
+        kinds = (*_LEAVES, torch.Tensor) if self.share.targets else _LEAVES
+        self.samples.append(map_leaves(sample, kinds, self._resolve))
 
     def add_failure(self, error: DecodeError) -> None:
         self.has_leaves = True
@@ -56,7 +70,17 @@ class Preparation:
         for (number, encoded, exif_transpose, layout, *_), members in self._groups.items():
             slots, items, names, positions, leaves = map(list, zip(*members, strict=True))
             rows = items, names, np.array(slots), image_keys(job.task.key, positions, leaves)
-            job.groups.append(Group(recipes[number], encoded, exif_transpose, *rows, layout))
+            group = Group(
+                recipes[number], encoded, exif_transpose, *rows, layout, given=self._given
+            )
+            job.groups.append(group)
+        for (ops, first, layout, *_), members in self._rests.items():
+            own, positions, leaves, has_targets = map(list, zip(*members, strict=True))
+            keyed = np.array(own), image_keys(job.task.key, positions, leaves), self._given
+            job.rests.append(Rest(ops, first, *keyed, layout, any(has_targets)))
+        if self._targets:
+            buffer, job.packing = pack(self._targets, self._new_slot())
+            self._finished.add(job.packing.slot, buffer, None, 1)
         job.outcome.pieces = self._finished.pieces()
         return job
 
@@ -65,30 +89,70 @@ class Preparation:
             return self.finish()
         return Plain(collate_fn(self.samples if batched else self.samples[0]), len(self.samples))
 
-    def _resolve(self, leaf: Pending | EncodedImage | EncodedClip) -> Any:
+    def _resolve(self, leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            if id(leaf) not in self.share.targets or not leaf.is_cpu:
+                return leaf
+            self.has_leaves = True
+            self._targets.append(leaf)
+            return Target(len(self._targets) - 1)
+        if isinstance(leaf, PendingView):
+            if leaf._whole not in self._wholes:
+                self._wholes[leaf._whole] = self._resolve(leaf._whole)
+            whole = self._wholes[leaf._whole]
+            return whole if isinstance(whole, Slot) else whole[leaf._key]  # a slot if it failed
         self.has_leaves = True
+        if isinstance(leaf, EncodedMask):
+            return self._resolve_mask(leaf)
         self._column += 1
         pending = leaf if isinstance(leaf, Pending) else self.share.start(leaf, TO_TENSOR)
-        value, number = pending._value, self.share.recipe_number(pending)
-        if isinstance(value, DecodeError):
-            return self._fail(value)
-        if number is None:
-            return self._keep_all(laid_out(value, pending._layout) if pending._layout else value)
-        item: Any
-        kind: tuple[bool, bool, str | None, Any]  # the last is what else a group has in common
-        if isinstance(value, EncodedImage):
-            item = value._data
-            kind = True, value._exif_transpose, None, type(item)
-        elif isinstance(value, EncodedClip):
-            item = value
-            kind = True, False, pending._layout, (len(item), item._video is None)
+        if isinstance(pending._value, DecodeError):
+            return self._fail(pending._value)
+        self._given.update(pending._given or ())
+        outline = self.share.outline(pending._chain)
+        # A clip's layout comes last.
+        layout = pending._layout and ("TCHW" if outline.rest else pending._layout)
+        if (number := self.share.recipe_number(pending)) is None:
+            value = laid_out(pending._value, layout) if layout else pending._value
+            slots = self._keep_all(value, bool(outline.rest))
         else:
-            item = _pixels_of(value)
-            kind = False, False, pending._layout, pending._layout and len(item)
+            slots = self._send(pending, number, outline, layout)
+        for view, slot in enumerate(leaves_of(slots, Slot) if outline.rest else ()):
+            kind = outline.rest, outline.end, pending._layout, self._column, view
+            self._rests[kind].append((slot, pending._position, pending._leaf, pending._has_targets))
+        return slots
+
+    def _resolve_mask(self, encoded: EncodedMask) -> Any:
+        try:
+            self._targets.append(encoded._decode(self._job.outcome.notes))
+        except DecodeError as error:
+            return self._fail(error)
+        return Target(len(self._targets) - 1)
+
+    def _send(self, pending: Pending, number: int, outline: Outline, layout: str | None) -> Any:
+        """Puts it into a group for the GPU."""
+        item: Any = (
+            pending._value if isinstance(pending._value, ENCODED) else _pixels_of(pending._value)
+        )
+        for op in outline.ops[pending._done : outline.end] if layout else ():
+            if isinstance(op, Subsample):
+                frames = op.frames(len(item))
+                item = item._picked(frames) if isinstance(item, EncodedClip) else item[frames]
+        kind: tuple[bool, bool, str | None, Any]  # the last is what else a group has in common
+        if isinstance(item, EncodedImage):
+            kind = True, item._exif_transpose, None, type(item._data)
+            item = item._data
+        elif isinstance(item, EncodedClip):
+            kind = True, False, layout, (len(item), item._video is None)
+        else:
+            kind = False, False, layout, layout and len(item)
         slot = self._new_slot()
         member = slot, item, pending._name, pending._position, pending._leaf
         self._groups[(number, *kind, self._column)].append(member)
-        return slot
+        if outline.views is None or isinstance(outline.views, Slot):
+            return slot
+        self._job.owners += [len(self.samples)] * (outline.view_count - 1)
+        return map_leaves(outline.views, Slot, lambda view: Slot(slot + view))
 
     def _new_slot(self) -> Slot:
         self._job.owners.append(len(self.samples))
@@ -99,10 +163,13 @@ class Preparation:
         self._job.outcome.failures[slot] = error._detached()
         return slot
 
-    def _keep_all(self, value: Any) -> Any:
+    def _keep_all(self, value: Any, as_tensors: bool) -> Any:
         self._job.outcome.augmented["cpu"] += 1
-        if self.share.route.stacks and (form := form_of(value)) and form.kind == "pil":
-            value = TO_TENSOR[0].transform(value)
+        if self.share.route.stacks or as_tensors:
+            to_tensor = TO_TENSOR[0].transform
+            value = map_leaves(
+                value, Image.Image, lambda one: to_tensor(one) if form_of(one) else one
+            )
         views = itertools.count()
         return map_leaves(value, torch.Tensor, lambda tensor: self._keep(tensor, next(views)))
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from torchdali.datasets._deferred import deferred_in
 from torchdali.datasets._files import members
-from torchdali.loader.deferred import deferred_in
 from torchdali.loader.fetch import Fetcher, Stream
 from torchdali.loader.job import Job, Plain, Task
 from torchdali.loader.parcel import Parcel

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 import time
@@ -71,10 +72,28 @@ class EncodedClip:
     def __repr__(self) -> str:
         return f"EncodedClip({self._name}, {len(self)} frames)"
 
+    def _size(self) -> tuple[int, int]:
+        """(height, width)."""
+        self._open()
+        if self._video is not None:
+            return self._video.format.upright_size
+        assert self._files is not None
+        return EncodedImage._unread(self._files[0], False).size[::-1]
+
+    def _picked(self, places: Ints) -> EncodedClip:
+        frames, files = self._frames[places], self._files
+        if files is not None and frames.max() != BLACK:
+            return self._of_files(
+                [None if at == BLACK else files[at] for at in frames], self._layout
+            )
+        clip = copy.copy(self)
+        clip._frames = frames
+        return clip
+
     def _through(self, transform: Callable[[Any], Any] | None) -> Any:
         """A pending leaf under our loader, and the finished result anywhere else."""
         if (fetch := current_fetch()) is not None:
-            return fetch.defer(transform, self)
+            return fetch.defer(transform, (self,))
         video = self._decode()
         return laid_out(video if transform is None else transform(video), self._layout)
 
@@ -116,6 +135,8 @@ class EncodedClip:
         frames = [images[number].transpose(2, 0, 1) for number in self._frames]
         return torch.from_numpy(np.array(frames, order="C"))
 
+
+ENCODED = EncodedImage, EncodedClip
 
 # As for EncodedImage: a v2 transform that is called without `defer` gets the decoded clip.
 register_pytree_node(

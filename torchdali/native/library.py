@@ -34,8 +34,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "nvdec_create": (c_int, c_int64, c_void_p),
     "nvdec_decode": (c_int, c_void_p, c_void_p, c_void_p, c_int64),
     "augment_plan": (None, c_void_p, c_void_p),
-    "augment_bind": (None, c_void_p, c_void_p, c_int64, c_void_p, c_void_p),
+    "augment_bind": (None, c_void_p, c_void_p, c_int64, c_void_p),
     "augment": (c_int, c_void_p, c_void_p, c_int64, c_void_p),
+    "effects_plan": (c_int, c_void_p, c_void_p, c_int64, c_void_p, c_void_p),
+    "effects": (c_int, *[c_void_p] * 4, c_int64, c_void_p),
 }
 
 

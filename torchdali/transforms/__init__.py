@@ -1,10 +1,41 @@
-"""torchvision's v2 transforms, under their own names. The loader lowers them as they are."""
+"""torchvision's v2 transforms under their own names, and the few that torchvision lacks."""
 
 from typing import Any
 
 from torchvision.transforms import v2 as _v2
 
-__all__ = [name for name in dir(_v2) if not name.startswith("_")]
+from torchdali.transforms._own import (
+    ColorTwist,
+    Crop,
+    Jitter,
+    MultiView,
+    OnGpu,
+    PilGaussianBlur,
+    Rotate,
+    Sphere,
+    ThreeCrop,
+    WarpAffine,
+    Water,
+    WithParams,
+    register_lowering,
+)
+
+__all__ = [
+    "ColorTwist",
+    "Crop",
+    "Jitter",
+    "MultiView",
+    "OnGpu",
+    "PilGaussianBlur",
+    "Rotate",
+    "Sphere",
+    "ThreeCrop",
+    "WarpAffine",
+    "Water",
+    "WithParams",
+    "register_lowering",
+]
+__all__ += [name for name in dir(_v2) if not name.startswith("_")]
 
 
 def __getattr__(name: str) -> Any:

@@ -28,6 +28,10 @@ class Rewrap(PixelOp):
             return image.as_subclass(torch.Tensor) if kind == "tv_image" else image
         return image if self.v2 and kind != "pil" else self.functional.pil_to_tensor(image)
 
+    def follow(self, beside: Any, *parameters: Any) -> None:
+        if self.name == "ToPureTensor":
+            beside.change(lambda target: target.as_subclass(torch.Tensor))
+
     def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
         return []
 
@@ -57,6 +61,10 @@ class ToDtype(PixelOp):
             return self.functional.convert_image_dtype(image, self.for_tensor)
         dtype = self._target(kind_of(image))
         return image if dtype is None else self.functional.to_dtype(image, dtype, self.scale)
+
+    def follow(self, beside: Any, *parameters: Any) -> None:
+        if isinstance(self.source.dtype, dict):
+            beside.change(lambda target: self.source.transform(target, {}))
 
     def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
         dtype = self._target(form.kind)

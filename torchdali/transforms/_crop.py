@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 from torchvision.transforms.functional import pil_to_tensor
 
-from torchdali.core.draws import Ints, Units, below
+from torchdali.core.draws import Ints, Units, below, between
 from torchdali.transforms import _steps
 from torchdali.transforms._op import (
-    KINDS,
+    Fills,
     Form,
     Lowering,
     Op,
     SizeError,
-    kind_of,
+    bounds,
+    fill_for,
+    fills_of,
     label,
     pair,
     sides,
@@ -33,6 +35,8 @@ class RandomFlip(Op):
     vertical: bool
     probability: float
     draws = 1
+    fields = ("applied",)
+    moves = True
 
     def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
         return (unit < self.probability).astype(np.int64)
@@ -48,6 +52,7 @@ class RandomFlip(Op):
 @dataclass(frozen=True)
 class CenterCrop(Op):
     size: tuple[int, int]
+    moves = True
 
     def twin(self, image: Any, *parameters: int) -> Any:
         return self.functional.center_crop(image, list(self.size))
@@ -68,12 +73,13 @@ class CenterCrop(Op):
 class Pad(Op):
     margins: Margins
     mode: str
-    fills: tuple[Any, ...]  # one for each of KINDS, since v2 takes a fill a type
+    fills: Fills
+    moves = True
 
     def pad(self, image: Any, margins: Margins) -> Any:
         if not any(margins):
             return image
-        fill = self.fills[list(KINDS).index(kind_of(image))]
+        fill = fill_for(self.fills, image)
         if self.v2 and isinstance(fill, tuple):
             fill = list(fill)
         return self.functional.pad(image, list(margins), fill, self.mode)
@@ -101,6 +107,7 @@ class RandomCrop(Pad):
     size: tuple[int, int]
     pad_if_needed: bool
     draws = 2
+    fields = "added_rows", "added_columns", "top", "left"
 
     def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
         left, top, right, bottom = self.margins
@@ -133,15 +140,33 @@ class RandomCrop(Pad):
         return [given + needed] if self.v2 else [given, needed]
 
 
-def _pad_settings(transform: Any, padding: Any) -> tuple[Margins, str, tuple[Any, ...]] | None:
+@dataclass(frozen=True)
+class RandomZoomOut(Pad):
+    scale: tuple[float, float]
+    probability: float
+    draws = 4
+    fields = "left", "top", "right", "bottom"
+
+    def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
+        size = np.stack([width, height], 1)
+        scale = np.where(unit[:, :1] < self.probability, between(unit[:, 1:2], self.scale), 1)
+        spare = (size * scale).astype(np.int64) - size
+        before = below(unit[:, 2:], spare)
+        return np.hstack([before, spare - before])
+
+    def twin(self, image: Any, *parameters: Any) -> Any:
+        return self.pad(image, parameters)
+
+    def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
+        return [self.pad_step(parameters, form)]
+
+
+def _pad_settings(transform: Any, padding: Any) -> tuple[Margins, str, Fills] | None:
     given = sides(padding)
     if len(given) not in (1, 2, 4) or min(given) < 0 or transform.padding_mode not in _MODES:
         return None
     left, top, right, bottom = given * (4 // len(given))
-    by_type = getattr(transform, "_fill", {"others": transform.fill})
-    fills = (by_type.get(kind, by_type.get("others")) for kind in KINDS.values())
-    frozen = tuple(tuple(fill) if isinstance(fill, list) else fill for fill in fills)
-    return (left, top, right, bottom), transform.padding_mode, frozen
+    return (left, top, right, bottom), transform.padding_mode, fills_of(transform)
 
 
 def _lower_pad(transform: Any, v2: bool) -> Op | None:
@@ -169,6 +194,9 @@ LOWERINGS: dict[str, Lowering] = {
     "CenterCrop": _lower_center_crop,
     "RandomCrop": _lower_random_crop,
     "Pad": _lower_pad,
+    "RandomZoomOut": lambda t, v2: RandomZoomOut(
+        "RandomZoomOut", v2, (0, 0, 0, 0), "constant", fills_of(t), bounds(t.side_range), t.p
+    ),
     "RandomHorizontalFlip": lambda t, v2: RandomFlip("RandomHorizontalFlip", v2, False, t.p),
     "RandomVerticalFlip": lambda t, v2: RandomFlip("RandomVerticalFlip", v2, True, t.p),
 }

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import numpy.typing as npt
 import torch
 from PIL import Image
 from torchvision import tv_tensors
+from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1_functional
 from torchvision.transforms.v2 import functional as v2_functional
 
-from torchdali.core.draws import Ints, Units
+from torchdali.core.draws import Ints, Keys, Units
 from torchdali.transforms._steps import Step
 
 DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
@@ -30,16 +32,24 @@ class Form:
     kind: Kind
     dtype: torch.dtype
     channels: int
+    clip: bool = False
 
-    def example(self) -> Any:
+    def example(self, side: int = 2) -> Any:
         if self.kind == "pil":
-            return Image.new("RGB" if self.channels == 3 else "L", (2, 2))
-        tensor = torch.zeros(self.channels, 2, 2, dtype=self.dtype, device="cpu")
+            return Image.new("RGB" if self.channels == 3 else "L", (side, side))
+        tensor = torch.zeros(self.channels, side, side, dtype=self.dtype, device="cpu")
         return tv_tensors.Image(tensor) if self.kind == "tv_image" else tensor
+
+    def like(self, result: Any) -> Form:
+        """The form of what an op has made of the example."""
+        if (form := form_of(result)) is None:
+            raise TypeError("the kernels cannot hold such a result")
+        return replace(form, clip=self.clip)
 
 
 DECODED = Form("pil", torch.uint8, 3)
-DECODED_FRAME = Form("tensor", torch.uint8, 3)
+DECODED_FRAME = Form("tensor", torch.uint8, 3, clip=True)
+Parameters = npt.NDArray[Any]  # a row for each image, of integers or floats
 
 
 def kind_of(image: Any) -> Kind:
@@ -56,7 +66,7 @@ def form_of(value: Any, clip: bool = False) -> Form | None:
         return None
     if value.shape[-3] not in (1, 3) or value.dtype not in DTYPES or not value.numel():
         return None
-    return Form(kind_of(value), value.dtype, value.shape[-3])
+    return Form(kind_of(value), value.dtype, value.shape[-3], clip)
 
 
 def size_of(image: Any) -> tuple[int, int]:
@@ -78,21 +88,50 @@ class Op:
 
     name: str
     v2: bool
-    draws: ClassVar[int] = 0  # how many uniform numbers `draw` takes for each image
+    # The user's own object or function. It stays in its process, since it may not pickle.
+    source: Any = field(default=None, compare=False, repr=False, kw_only=True)
+
+    moves: ClassVar[bool] = False  # whether boxes, masks and keypoints have to follow it
+    takes_targets: ClassVar[bool] = True  # else torchvision refuses those
+    nests: ClassVar[bool] = True  # whether it can be inside a container
+    asks: ClassVar[bool] = False  # whether its parameters come from `ask`
+    by_frame: ClassVar[bool] = False  # whether `steps` gets a last column of frame numbers
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "source": None}
+
+    @property
+    def draws(self) -> int:
+        """How many uniform numbers `draw` takes for each image."""
+        return 0
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The names of its parameters."""
+        return ()
 
     @property
     def functional(self) -> Any:
         return v2_functional if self.v2 else v1_functional
 
-    def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
-        """A row of parameters for each image, with torchvision's distribution."""
+    def draw(self, unit: Units, height: Ints, width: Ints) -> Parameters:
+        """With torchvision's distribution. An op that asks gives some that change nothing."""
         return np.empty((len(unit), 0), np.int64)
 
-    def twin(self, image: Any, *parameters: int) -> Any:
+    def ask(self, key: Keys, size: Callable[[], tuple[int, int]], beside: Any) -> list[float]:
+        """One image's parameters, from what is beside it."""
+        raise NotImplementedError
+
+    def twin(self, image: Any, *parameters: Any) -> Any:
         """torchvision's own function, called with one row of parameters."""
         raise NotImplementedError
 
-    def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
+    def follow(self, beside: Any, *parameters: Any) -> None:
+        """Does to an image's boxes, masks and keypoints what torchvision does."""
+        if self.moves:
+            beside.change(lambda target: self.twin(target, *parameters))
+
+    def steps(self, parameters: Parameters, height: Ints, width: Ints, form: Form) -> list[Step]:
         raise NotImplementedError
 
     def form_after(self, form: Form) -> Form:
@@ -109,10 +148,7 @@ class PixelOp(Op):
 
 @functools.lru_cache(maxsize=256)
 def _probe(op: PixelOp, form: Form) -> Form:
-    after = form_of(op.twin(form.example()))
-    if after is None:
-        raise TypeError(f"the kernels cannot hold the result of {op.name}")
-    return after
+    return form.like(op.twin(form.example()))
 
 
 # Takes the transform and whether it is v2's. Gives None where its settings have no kernel.
@@ -130,3 +166,37 @@ def pair(size: Any) -> tuple[int, int]:
 
 def label(name: str, size: tuple[int, ...]) -> str:
     return f"{name}({size[0] if len(set(size)) == 1 else ', '.join(map(str, size))})"
+
+
+def bounds(values: Any) -> tuple[float, float]:
+    return float(values[0]), float(values[1])
+
+
+_INTERPOLATIONS: dict[Any, str] = {
+    **{name: name for name in ("nearest", "nearest-exact", "bilinear", "bicubic")},
+    Image.Resampling.NEAREST: "nearest",
+    Image.Resampling.BILINEAR: "bilinear",
+    Image.Resampling.BICUBIC: "bicubic",
+}
+
+
+def interpolation_of(mode: Any) -> str | None:
+    """None for one that has no kernel."""
+    return _INTERPOLATIONS.get(mode.value if isinstance(mode, InterpolationMode) else mode)
+
+
+Fills = tuple[Any, ...]  # one for each of `_FILLED`, since v2 takes a fill a type
+_FILLED = *KINDS.values(), tv_tensors.Mask
+
+
+def fills_of(transform: Any) -> Fills:
+    by_type = getattr(transform, "_fill", {"others": transform.fill})
+    fills = (by_type.get(kind, by_type.get("others")) for kind in _FILLED)
+    return tuple(tuple(fill) if isinstance(fill, (list, np.ndarray)) else fill for fill in fills)
+
+
+def fill_for(fills: Fills, image: Any) -> Any:
+    """`image` may also be a form."""
+    if isinstance(image, tv_tensors.Mask):
+        return fills[-1]
+    return fills[list(KINDS).index(image.kind if isinstance(image, Form) else kind_of(image))]

@@ -1,4 +1,4 @@
-"""Resize and RandomResizedCrop."""
+"""Resizes, to a fixed size or a drawn one."""
 
 from __future__ import annotations
 
@@ -8,19 +8,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torchvision.transforms import InterpolationMode
 
-from torchdali.core.draws import Ints, Units, below
-from torchdali.transforms._op import Form, Lowering, Op, label, pair, sides
+from torchdali.core.draws import Ints, Units, below, between
+from torchdali.transforms._op import (
+    Form,
+    Lowering,
+    Op,
+    bounds,
+    interpolation_of,
+    label,
+    pair,
+    sides,
+)
 from torchdali.transforms._steps import Crop, Resample, Step
 
-_INTERPOLATIONS: dict[Any, str] = {
-    **{name: name for name in ("nearest", "nearest-exact", "bilinear", "bicubic")},
-    Image.Resampling.NEAREST: "nearest",
-    Image.Resampling.BILINEAR: "bilinear",
-    Image.Resampling.BICUBIC: "bicubic",
-}
 _ATTEMPTS = 10  # torchvision's, before it settles for a central crop
 
 
@@ -28,6 +30,7 @@ _ATTEMPTS = 10  # torchvision's, before it settles for a central crop
 class _Resampling(Op):
     interpolation: str
     antialias: bool | None
+    moves = True
 
     def resize(self, image: Any, height: int, width: int) -> Any:
         mode = InterpolationMode(self.interpolation)
@@ -49,7 +52,27 @@ class _Resampling(Op):
 
 
 @dataclass(frozen=True)
-class Resize(_Resampling):
+class _ToSize(_Resampling):
+    fields = "height", "width"
+
+    def twin(self, image: Any, *parameters: int) -> Any:
+        return self.resize(image, *parameters)
+
+    def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
+        return [self.resample(parameters[:, 0], parameters[:, 1], form)]
+
+
+def _oriented(short: Ints, long: Ints, height: Ints, width: Ints) -> Ints:
+    upright = (width <= height)[:, None]
+    return np.where(upright, np.stack([long, short], 1), np.stack([short, long], 1))
+
+
+def _scaled(factor: Any, height: Ints, width: Ints) -> Ints:
+    return np.stack([height * factor, width * factor], 1).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Resize(_ToSize):
     size: tuple[int, ...]  # (height, width), (shorter side,), or () for `max_size` alone
     max_size: int | None
 
@@ -63,14 +86,46 @@ class Resize(_Resampling):
             limited = (long > self.max_size) | (not self.size)
             short = np.where(limited, self.max_size * short // long, short)
             long = np.where(limited, self.max_size, long)
-        upright = (width <= height)[:, None]
-        return np.where(upright, np.stack([long, short], 1), np.stack([short, long], 1))
+        return _oriented(short, long, height, width)
 
-    def twin(self, image: Any, *parameters: int) -> Any:
-        return self.resize(image, *parameters)
 
-    def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:
-        return [self.resample(parameters[:, 0], parameters[:, 1], form)]
+@dataclass(frozen=True)
+class RandomResize(_ToSize):
+    low: int
+    high: int  # which is left out
+    draws = 1
+
+    def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
+        short = self.low + below(unit[:, 0], self.high - self.low)
+        long = short * np.maximum(height, width) // np.minimum(height, width)
+        return _oriented(short, long, height, width)
+
+
+@dataclass(frozen=True)
+class RandomShortestSize(_ToSize):
+    shortest: tuple[int, ...]
+    max_size: int | None
+    draws = 1
+
+    def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
+        shortest = np.array(self.shortest)[below(unit[:, 0], len(self.shortest))]
+        factor = shortest / np.minimum(height, width)
+        if self.max_size is not None:
+            factor = np.minimum(factor, self.max_size / np.maximum(height, width))
+        return _scaled(factor, height, width)
+
+
+@dataclass(frozen=True)
+class ScaleJitter(_ToSize):
+    target: tuple[float, float]  # width and height, as torchvision reads them
+    scale: tuple[float, float]
+    draws = 1
+
+    def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
+        fit = np.minimum(self.target[1] / height, self.target[0] / width)
+        # torchvision works in float32, which shows when the range is one value.
+        factor = fit.astype(np.float32) * between(unit[:, 0], self.scale).astype(np.float32)
+        return _scaled(factor, height.astype(np.float32), width.astype(np.float32))
 
 
 @dataclass(frozen=True)
@@ -79,10 +134,11 @@ class RandomResizedCrop(_Resampling):
     scale: tuple[float, float]
     ratio: tuple[float, float]
     draws = 2 * _ATTEMPTS + 2
+    fields = "top", "left", "height", "width"
 
     def draw(self, unit: Units, height: Ints, width: Ints) -> Ints:
         low, high = map(math.log, self.ratio)
-        share = self.scale[0] + (self.scale[1] - self.scale[0]) * unit[:, :_ATTEMPTS]
+        share = between(unit[:, :_ATTEMPTS], self.scale)
         aspect = np.exp(low + (high - low) * unit[:, _ATTEMPTS:-2])
         area = (height * width)[:, None] * share
         heights, widths = np.rint(np.sqrt(area / aspect)), np.rint(np.sqrt(area * aspect))
@@ -111,14 +167,9 @@ class RandomResizedCrop(_Resampling):
         return [Crop(*parameters.T), self.resample(new_height, new_width, form)]
 
 
-def _interpolation(transform: Any) -> str | None:
-    mode = transform.interpolation
-    return _INTERPOLATIONS.get(mode.value if isinstance(mode, InterpolationMode) else mode)
-
-
 def _lower_resize(transform: Any, v2: bool) -> Op | None:
     size = () if transform.size is None else sides(transform.size)
-    max_size, interpolation = transform.max_size, _interpolation(transform)
+    max_size, interpolation = transform.max_size, interpolation_of(transform.interpolation)
     refused = max_size is not None and (len(size) == 2 or (size and max_size <= size[0]))
     if interpolation is None or refused:
         return None
@@ -127,16 +178,29 @@ def _lower_resize(transform: Any, v2: bool) -> Op | None:
 
 
 def _lower_random_resized_crop(transform: Any, v2: bool) -> Op | None:
-    size, interpolation = pair(transform.size), _interpolation(transform)
-    scale = float(transform.scale[0]), float(transform.scale[1])
-    ratio = float(transform.ratio[0]), float(transform.ratio[1])
+    size, interpolation = pair(transform.size), interpolation_of(transform.interpolation)
+    scale, ratio = bounds(transform.scale), bounds(transform.ratio)
     if interpolation is None or not (0 <= scale[0] <= scale[1] and 0 < ratio[0] <= ratio[1]):
         return None
     name = label("RandomResizedCrop", size)
     return RandomResizedCrop(name, v2, interpolation, transform.antialias, size, scale, ratio)
 
 
+def _drawn(transform: Any, op: Any, *settings: Any) -> Op | None:
+    interpolation = interpolation_of(transform.interpolation)
+    if interpolation is None:
+        return None
+    return op(op.__name__, True, interpolation, transform.antialias, *settings)
+
+
 LOWERINGS: dict[str, Lowering] = {
     "Resize": _lower_resize,
     "RandomResizedCrop": _lower_random_resized_crop,
+    "RandomResize": lambda t, _: (
+        _drawn(t, RandomResize, t.min_size, t.max_size) if t.min_size < t.max_size else None
+    ),
+    "RandomShortestSize": lambda t, _: _drawn(t, RandomShortestSize, sides(t.min_size), t.max_size),
+    "ScaleJitter": lambda t, _: _drawn(
+        t, ScaleJitter, bounds(t.target_size), bounds(t.scale_range)
+    ),
 }

@@ -8,22 +8,26 @@ from typing import Any
 
 from torchdali.core.pending import current_fetch
 from torchdali.core.tree import map_leaves
-from torchdali.loader.cpu_share import ENCODED
+from torchdali.media.clip import ENCODED
+from torchdali.media.mask import EncodedMask
 from torchdali.transforms._lower import Wrapper
 
 
 class Deferred(Wrapper):
     def __call__(self, *inputs: Any) -> Any:
         if (fetch := current_fetch()) is not None:
-            if len(inputs) == 1 and (pending := fetch.defer(self, inputs[0])):
-                return pending
+            if (result := fetch.defer(self, inputs)) is not None:
+                return result
             warnings.warn(
-                "defer(transform) was called on something other than one image or clip, so the "
-                "whole transform runs on the CPU, at the speed of torch's loader.",
+                "defer(transform) was called on something other than one image or clip, with any "
+                "boxes, masks and keypoints of its size. So the whole transform runs on the CPU, "
+                "at the speed of torch's loader.",
                 stacklevel=2,
             )
-        decoded = map_leaves(inputs, ENCODED, lambda encoded: encoded._decode())
-        return self.transform(*decoded) if self.transform else decoded[0]
+        decoded = map_leaves(inputs, (*ENCODED, EncodedMask), lambda encoded: encoded._decode())
+        if self.transform:
+            return self.transform(*decoded)
+        return decoded if decoded[1:] else decoded[0]
 
     def __repr__(self) -> str:
         return f"defer({self.transform!r})"
@@ -37,7 +41,8 @@ def deferred_in(dataset: Any) -> list[Deferred]:
 def defer(transform: Callable[..., Any] | None) -> Callable[..., Any]:
     """`transform` for use in a dataset's `__getitem__`.
 
-    It takes an `EncodedImage`, an `EncodedClip`, a PIL image or a tensor.
+    It takes an `EncodedImage`, an `EncodedClip`, a PIL image or a tensor, and beside that whatever
+    torchvision's v2 transforms take: labels, and `tv_tensors` boxes, masks and keypoints.
 
     Under torchdali's loader the call does only what the CPU has to, and the rest is done for the
     whole batch on the GPU. Anywhere else it returns the finished result. Each call has draws of

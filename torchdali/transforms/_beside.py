@@ -1,0 +1,91 @@
+"""What a transform is given beside its image: boxes, masks, keypoints and labels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from PIL import Image
+from torchvision import tv_tensors
+
+from torchdali.core.pending import current_label
+from torchdali.core.tree import leaves_of, map_leaves
+
+_IMAGES = Image.Image, tv_tensors.Image, tv_tensors.Video
+TARGETS: tuple[type, ...] = tuple(
+    getattr(tv_tensors, name)
+    for name in ("BoundingBoxes", "Mask", "KeyPoints")
+    if hasattr(tv_tensors, name)
+)
+
+
+def target_size(target: Any) -> tuple[int, ...]:
+    is_mask = isinstance(target, tv_tensors.Mask)
+    return tuple(target.as_subclass(torch.Tensor).shape[-2:] if is_mask else target.canvas_size)
+
+
+class _Hole:
+    """Keeps an image's place. torchvision's transforms pass it through."""
+
+
+class Beside:
+    """The arguments of a call, with their images taken out."""
+
+    def __init__(self, inputs: tuple[Any, ...], more_kinds: tuple[type, ...] = ()) -> None:
+        """`more_kinds` count as images too."""
+        self.unpacked = len(inputs) > 1
+        self._kinds = *_IMAGES, *more_kinds
+        self._pure: list[Any] = []
+        self._outer_label = current_label()
+        self.take(inputs if self.unpacked else inputs[0])
+
+    def take(self, tree: Any) -> None:
+        leaves = leaves_of(tree, (*self._kinds, torch.Tensor))
+        self.images: list[Any] = [leaf for leaf in leaves if isinstance(leaf, self._kinds)]
+        # As in torchvision, a plain tensor is the image if there is no other, and it is the first.
+        self.images = self.images or [one for one in leaves if type(one) is torch.Tensor][:1]
+        self.has_targets = any(isinstance(leaf, TARGETS) for leaf in leaves)
+        taken = set(map(id, self.images))
+        self.tree = map_leaves(
+            tree, (*self._kinds, torch.Tensor), lambda one: _Hole() if id(one) in taken else one
+        )
+
+    @property
+    def arity(self) -> int:
+        return len(self.tree) if self.unpacked else 1
+
+    @property
+    def is_alone(self) -> bool:
+        return isinstance(self.tree, _Hole)
+
+    @property
+    def label(self) -> Any:
+        """What the functions of `Rotate` and its kin get."""
+        tree = self.tree
+        if isinstance(tree, (tuple, list)):
+            rest = [one for one in tree if not isinstance(one, _Hole)]
+            tree = rest[0] if len(rest) == 1 else tuple(rest)
+        elif isinstance(tree, Mapping):
+            tree = {key: one for key, one in tree.items() if not isinstance(one, _Hole)}
+        return self._outer_label() if isinstance(tree, _Hole) else tree
+
+    def targets(self) -> list[Any]:
+        """Its boxes, masks and keypoints, also those that have been made plain tensors."""
+        return leaves_of(self.tree, TARGETS) + self._pure
+
+    def change(self, function: Callable[[Any], Any]) -> None:
+        def changed(target: Any) -> Any:
+            if not isinstance(result := function(target), TARGETS):
+                self._pure.append(result)
+            return result
+
+        self.tree = map_leaves(self.tree, TARGETS, changed)
+
+    def around(self, *images: Any) -> Any:
+        """What the call gives, with those in the images' places."""
+        rest = iter(images)
+        return map_leaves(self.tree, _Hole, lambda _: next(rest))
+
+    def call(self, transform: Callable[..., Any], tree: Any) -> Any:
+        return transform(*tree) if self.unpacked else transform(tree)

@@ -8,7 +8,7 @@ SETUP := .venv/installed
 TEST_SETUP := .venv/installed-test
 endif
 
-.PHONY: demo test test-gpu fuzz lint csrc bench bench-video
+.PHONY: demo test test-gpu fuzz lint csrc bench bench-recipes bench-video
 
 demo: $(SETUP)
 	$(PYTHON) -m torchdali demo $(if $(DATA),"$$DATA")
@@ -34,6 +34,9 @@ csrc: $(SETUP)
 
 bench: $(SETUP)
 	$(PYTHON) -m benchmarks $(if $(DATA),"$$DATA")
+
+bench-recipes: $(TEST_SETUP)
+	$(PYTHON) -m benchmarks.recipes $(if $(DATA),"$$DATA")
 
 bench-video: $(SETUP)
 	$(PYTHON) -m benchmarks.video $(if $(DATA),"$$DATA")

@@ -17,7 +17,7 @@ CASES = {
     "cores": [partial(decoder.loading, batches_a_run=300, cores=count) for count in (4, 2)],
     "batch-32": [partial(decoder.loading, batch=32, batches_a_run=1600)],
     "large": [
-        partial(decoder.loading, files="large", decoder=name, batch=64, batches_a_run=18)
+        partial(decoder.loading, files="large", decoder=name, batch=64, batches_a_run=24)
         for name in ("cuda", "nvjpeg")
     ],
     "web": [partial(decoder.loading, files="web", batches_a_run=45)],

@@ -7,12 +7,15 @@ from benchmarks.workload import BATCH, MEAN, STD
 SETTINGS = [(4, 0.9), (4, 1.0), (8, 0.8), (12, 0.65), (12, 0.75), (16, 0.75)]
 
 
-def batches(root, threads, hardware_load, channels_last=False, batch=BATCH):
-    """Endless (images, labels)."""
+def batches(root, threads, hardware_load, channels_last=False, batch=BATCH, trivial=False):
+    """Endless (images, labels). `trivial` adds TrivialAugmentWide."""
     from nvidia.dali import fn, pipeline_def, types
+    from nvidia.dali.auto_aug.trivial_augment import trivial_augment_wide
     from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-    @pipeline_def(batch_size=batch, num_threads=threads, device_id=0, seed=0)
+    @pipeline_def(
+        batch_size=batch, num_threads=threads, device_id=0, seed=0, enable_conditionals=trivial
+    )
     def pipeline():
         files, labels = fn.readers.file(file_root=str(root), random_shuffle=True)
         images = fn.decoders.image_random_crop(
@@ -22,8 +25,11 @@ def batches(root, threads, hardware_load, channels_last=False, batch=BATCH):
             random_area=[0.08, 1.0],
             random_aspect_ratio=[3 / 4, 4 / 3],
         )
+        images = fn.resize(images, size=[224, 224])
+        if trivial:
+            images = trivial_augment_wide(images, fill_value=0)
         images = fn.crop_mirror_normalize(
-            fn.resize(images, size=[224, 224]),
+            images,
             dtype=types.FLOAT,
             output_layout="HWC" if channels_last else "CHW",
             mean=[255 * value for value in MEAN],
@@ -37,8 +43,8 @@ def batches(root, threads, hardware_load, channels_last=False, batch=BATCH):
         yield images, one["labels"][:, 0].long()
 
 
-def loading(workload, setting, batch=BATCH):
-    source = batches(workload.root, *setting, batch=batch)
+def loading(workload, setting, batch=BATCH, trivial=False):
+    source = batches(workload.root, *setting, batch=batch, trivial=trivial)
     consume(source, 12)
     runs = [timed(lambda: consume(source, 50 * BATCH // batch)) for _ in range(workload.runs)]
     return {f"DALI {setting}" if batch == BATCH else f"DALI, batch {batch} {setting}": runs}

@@ -17,7 +17,7 @@ class Workload:
     root: Path
     files: int
     runs: int
-    memory_images: int
+    memory_images: int = 0
 
 
 def recipe(lambda_at=None):

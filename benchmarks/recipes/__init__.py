@@ -1,0 +1,1 @@
+"""Whole training recipes, beside their peers."""

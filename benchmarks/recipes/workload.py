@@ -1,0 +1,105 @@
+"""The recipes, as their users write them, and boxes for the photos."""
+
+import json
+import random
+
+import numpy as np
+import torch
+from PIL import Image, ImageFilter, ImageOps
+from torchvision import transforms as T
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+import torchdali as td
+from benchmarks.workload import MEAN, STD, recipe
+
+TIMM = {"auto_augment": "rand-m9-mstd0.5-inc1", "re_prob": 0.25, "re_mode": "pixel"}
+TIMM |= {"is_training": True, "interpolation": "random"}
+MIXUP = {"mixup_alpha": 0.8, "cutmix_alpha": 1.0, "num_classes": 1000}
+DINO_BATCH, SSD_BATCH = 64, 32
+
+
+def trivial():
+    crop, flip, *convert = recipe().transforms
+    policy = T.TrivialAugmentWide(interpolation=T.InterpolationMode.BILINEAR)
+    return T.Compose([crop, flip, policy, *convert, T.RandomErasing()])
+
+
+class Blur:
+    def __init__(self, p):
+        self.p = p
+
+    def __call__(self, image):
+        radius = random.uniform(0.1, 2.0)
+        return image.filter(ImageFilter.GaussianBlur(radius)) if random.random() < self.p else image
+
+
+class Solarize:
+    def __init__(self, p):
+        self.p = p
+
+    def __call__(self, image):
+        return ImageOps.solarize(image) if random.random() < self.p else image
+
+
+td.transforms.register_lowering(Blur, lambda blur: td.transforms.PilGaussianBlur(p=blur.p))
+td.transforms.register_lowering(Solarize, lambda solarize: v2.RandomSolarize(128, solarize.p))
+
+
+def _dino_view(size, scale, *last):
+    crop = T.RandomResizedCrop(size, scale, interpolation=T.InterpolationMode.BICUBIC)
+    colour = T.RandomApply([T.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8), T.RandomGrayscale(0.2)
+    convert = T.ToTensor(), T.Normalize(MEAN, STD)
+    return T.Compose([crop, T.RandomHorizontalFlip(), *colour, *last, *convert])
+
+
+class MultiCrop:
+    """DINO's two large views and eight small ones."""
+
+    def __init__(self):
+        self.first = _dino_view(224, (0.4, 1.0), Blur(1.0))
+        self.second = _dino_view(224, (0.4, 1.0), Blur(0.1), Solarize(0.2))
+        self.small = _dino_view(96, (0.05, 0.4), Blur(0.5))
+
+    def __call__(self, image):
+        return [self.first(image), self.second(image)] + [self.small(image) for _ in range(8)]
+
+
+def ssd():
+    return v2.Compose(
+        [
+            v2.RandomPhotometricDistort(),
+            v2.RandomZoomOut({tv_tensors.Mask: 0, "others": (123, 117, 104)}),
+            v2.RandomIoUCrop(),
+            v2.RandomHorizontalFlip(),
+            v2.Resize((300, 300)),
+            v2.ToImage(),
+            v2.ToDtype(torch.float32, scale=True),
+            v2.SanitizeBoundingBoxes(),
+            v2.ToPureTensor(),
+        ]
+    )
+
+
+def stack_images(samples):
+    images, targets = zip(*samples, strict=True)
+    return torch.stack(images), targets
+
+
+def write_boxes(root, count=30_000):
+    """A COCO file for some of the photos, with 1 to 13 random boxes each. COCO's mean is 7."""
+    rng, images, annotations, sizes = np.random.default_rng(0), [], [], {}
+    for number, path in enumerate(sorted(root.glob("*/*"), key=lambda p: int(p.stem))[:count]):
+        if (length := path.stat().st_size) not in sizes:
+            with Image.open(path) as image:
+                sizes[length] = image.size
+        width, height = sizes[length]
+        name = str(path.relative_to(root))
+        images.append({"id": number, "file_name": name, "width": width, "height": height})
+        sides = rng.uniform(0.05, 0.7, (rng.integers(1, 14), 2))
+        boxes = np.hstack([rng.random(sides.shape) * (1 - sides), sides]) * (sizes[length] * 2)
+        for box in boxes.round(2).tolist():
+            entry = {"id": len(annotations), "image_id": number, "bbox": box, "category_id": 1}
+            annotations.append(entry)
+    contents = {"images": images, "annotations": annotations, "categories": [{"id": 1}]}
+    root.with_name("boxes.json").write_text(json.dumps(contents))

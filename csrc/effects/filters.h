@@ -18,7 +18,8 @@ TD_INLINE Colour sharpened(const Instruction& by, const Picture& source, int x, 
       }
     }
     // A thirteenth is never near a half, so all three round alike.
-    smooth = each_channel([&](int c) { return by.on_bytes() ? rintf(sum.c[c] / 13) : sum.c[c] / 13; });
+    smooth =
+        each_channel([&](int c) { return by.on_bytes() ? rintf(sum.c[c] / 13) : sum.c[c] / 13; });
   }
   return each_channel([&](int c) {
     if (by.arithmetic != TD_V2) return blended(by, smooth.c[c], centre.c[c]);
@@ -44,9 +45,8 @@ TD_INLINE Colour gaussian(const Instruction& by, const Picture& source, int x, i
       total.c[c] += weight;
     }
   }
-  return each_channel([&](int c) {
-    return by.on_bytes() ? rintf(sum.c[c] / total.c[c]) : sum.c[c] / total.c[c];
-  });
+  return each_channel(
+      [&](int c) { return by.on_bytes() ? rintf(sum.c[c] / total.c[c]) : sum.c[c] / total.c[c]; });
 }
 
 // Pillow blurs with three boxes on each axis. A box has a whole radius, and a lighter tap at each

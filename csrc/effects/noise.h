@@ -57,7 +57,8 @@ TD_INLINE Colour field(const Instruction& by, const Place& place) {
   const float x = static_cast<float>(place.x), y = static_cast<float>(place.y);
   const float* value = by.value;
   if (by.code == TD_WATER_FIELD) {
-    return {{value[0] * sinf(value[1] * y + value[2]), value[3] * cosf(value[4] * x + value[5]), 0}};
+    return {
+        {value[0] * sinf(value[1] * y + value[2]), value[3] * cosf(value[4] * x + value[5]), 0}};
   }
   if (by.code == TD_SPHERE_FIELD) {
     const float across = x + 0.5f - 0.5f * place.width, down = y + 0.5f - 0.5f * place.height;

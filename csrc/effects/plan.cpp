@@ -28,8 +28,9 @@ Instruction instruction_for(const TdEffect& effect, int width, int height) {
 }
 
 struct Table {
-  std::vector<Instruction> instructions;
-  std::vector<std::vector<Sweep>> by_launch;
+  Instruction* instructions;  // null while it only counts
+  int length;
+  std::vector<std::vector<Sweep>>& by_launch;
   int64_t statistics, pictures;  // the next free addresses
 };
 
@@ -52,8 +53,10 @@ class Cutter {
       open_.height = static_cast<int>(effect.height);
       open_.width = static_cast<int>(effect.width);
     }
-    table_.instructions.push_back(instruction_for(effect, open_.width, open_.height));
-    ++open_.end;
+    if (table_.instructions)
+      table_.instructions[open_.end] = instruction_for(effect, open_.width, open_.height);
+    open_.end = ++table_.length;
+    of_floats_ = effect.dtype != static_cast<double>(TD_UINT8);
   }
 
   void finish(const TdTarget& target, int64_t dtype, int64_t channels) {
@@ -72,7 +75,7 @@ class Cutter {
     open_.source = source;
     open_.height = source.height;
     open_.width = source.width;
-    open_.begin = open_.end = static_cast<int>(table_.instructions.size());
+    open_.begin = open_.end = table_.length;
     open_.known = known;
     open_.measured = open_.target.address = 0;
   }
@@ -82,7 +85,7 @@ class Cutter {
     if (!writes && !measures) return;
     Picture result = open_.source;
     if (writes) {
-      result = {0, open_.height, open_.width, !table_.instructions.back().on_bytes()};
+      result = {0, open_.height, open_.width, of_floats_};
       result.address = room_for(result.pixels() * (result.of_floats ? 12 : 3));
       open_.target = {result.address, result.pixels(), result.width, 1};
       open_.dtype = result.of_floats ? TD_FLOAT32 : TD_UINT8;
@@ -114,6 +117,7 @@ class Cutter {
 
   Table& table_;
   Sweep open_{};
+  bool of_floats_ = false;  // its result so far
   std::vector<Room> rooms_;
   size_t launch_ = 0;
 };
@@ -123,6 +127,7 @@ void write(const TdEffects& plan, const Table& made, uint8_t* table) {
   auto* sweeps = reinterpret_cast<Sweep*>(table + plan.sweeps_at);
   int64_t number = 0;
   for (const std::vector<Sweep>& own : made.by_launch) {
+    if (own.empty()) break;
     *launch = {number, static_cast<int64_t>(own.size()), 0};
     for (Sweep sweep : own) {
       sweep.first_block = launch->blocks;
@@ -131,8 +136,6 @@ void write(const TdEffects& plan, const Table& made, uint8_t* table) {
     }
     ++launch;
   }
-  std::copy(made.instructions.begin(), made.instructions.end(),
-            reinterpret_cast<Instruction*>(table + plan.instructions_at));
 }
 
 void make_plan(TdEffects& plan, const int64_t* sources, int64_t scratch, const TdTarget* targets,
@@ -146,24 +149,31 @@ void make_plan(TdEffects& plan, const int64_t* sources, int64_t scratch, const T
     measures += needs_statistics(static_cast<int>(effects[at].code));
   }
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  for (int at = 0; at < plan.length; ++at) order[starts[static_cast<int>(effects[at].row) + 1]++] = at;
+  for (int at = 0; at < plan.length; ++at)
+    order[starts[static_cast<int>(effects[at].row) + 1]++] = at;
 
   plan.statistics_size = rounded_up(measures * sizeof(Statistics), 256);
   if (!table) scratch = 256;  // address 0 stands for none
-  Table made{{}, {}, scratch, scratch + plan.statistics_size};
-  made.instructions.reserve(plan.length);
+  thread_local std::vector<std::vector<Sweep>>
+      by_launch;  // fresh pages would cost more than the work
+  for (auto& own : by_launch) own.clear();
+  auto* instructions =
+      table ? reinterpret_cast<Instruction*>(table + plan.instructions_at) : nullptr;
+  Table made{instructions, 0, by_launch, scratch, scratch + plan.statistics_size};
   for (int64_t row = 0; row < plan.count; ++row) {
-    const int height = static_cast<int>(sizes[row]), width = static_cast<int>(sizes[plan.count + row]);
+    const int height = static_cast<int>(sizes[row]),
+              width = static_cast<int>(sizes[plan.count + row]);
     Cutter cutter(made, {table ? sources[row] : 0, height, width, plan.source_dtype != TD_UINT8});
     for (int at = starts[row]; at < starts[row + 1]; ++at) cutter.add(effects[order[at]]);
     cutter.finish(table ? targets[row] : TdTarget{}, plan.dtype, plan.channels);
   }
 
   plan.scratch_size = made.pictures - scratch;
-  plan.launches = static_cast<int64_t>(made.by_launch.size());
+  plan.launches =
+      std::count_if(by_launch.begin(), by_launch.end(), [](auto& own) { return own.size(); });
   plan.instructions_at = plan.sweeps_at = plan.launches * sizeof(Launch);
   for (const auto& own : made.by_launch) plan.instructions_at += own.size() * sizeof(Sweep);
-  plan.table_size = plan.instructions_at + made.instructions.size() * sizeof(Instruction);
+  plan.table_size = plan.instructions_at + made.length * sizeof(Instruction);
   if (table) write(plan, made, table);
 }
 

@@ -36,11 +36,11 @@ struct Picture {
     const int64_t first = static_cast<int64_t>(y) * width + x, plane = pixels();
     Colour colour;
     if (of_floats) {
-      TD_UNROLL for (int c = 0; c < 3; ++c)
-        colour.c[c] = load<float>(address + 4 * (first + c * plane));
+      TD_UNROLL for (int c = 0; c < 3; ++c) colour.c[c] =
+          load<float>(address + 4 * (first + c * plane));
     } else {
-      TD_UNROLL for (int c = 0; c < 3; ++c)
-        colour.c[c] = load<uint8_t>(address + first + c * plane);
+      TD_UNROLL for (int c = 0; c < 3; ++c) colour.c[c] =
+          load<uint8_t>(address + first + c * plane);
     }
     return colour;
   }
@@ -62,9 +62,9 @@ struct Sweep {
   Picture source, kept[2];
   TdTarget target;  // at address 0 if it only measures
   int height, width, dtype, channels;
-  int begin, end;     // its instructions
-  int64_t known;      // the statistics of its source
-  int64_t measured;   // those of its result, for instruction `end`; or 0
+  int begin, end;    // its instructions
+  int64_t known;     // the statistics of its source
+  int64_t measured;  // those of its result, for instruction `end`; or 0
   int64_t first_block;
 };
 

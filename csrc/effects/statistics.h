@@ -71,7 +71,8 @@ TD_DEVICE void measure(const Instruction& by, const Colour& colour, Tally& tally
 TD_DEVICE void report(const Instruction& by, const Counts& counts, Statistics& whole, int thread) {
   if (by.code == TD_EQUALIZE) {
     for (int c = 0; c < 3; ++c) {
-      if (const unsigned count = counts.histogram[c][thread]) add_to(whole.histogram[c][thread], count);
+      if (const unsigned count = counts.histogram[c][thread])
+        add_to(whole.histogram[c][thread], count);
     }
   } else if (by.code == TD_AUTOCONTRAST && thread < 6) {
     float high = -INFINITY;

@@ -1,4 +1,5 @@
-// The effects kernel. A block runs one sweep on one tile, so its threads all take the same branches.
+// The effects kernel. A block runs one sweep on one tile, so its threads all take the same
+// branches.
 #pragma once
 
 #include "effects/filters.h"
@@ -18,7 +19,8 @@ TD_DEVICE Colour gathered(const Instruction& by, const Sweep& sweep, int x, int 
   }
 }
 
-TD_DEVICE Colour changed(const Instruction& by, const Sweep& sweep, const Colour& in, int x, int y) {
+TD_DEVICE Colour changed(const Instruction& by, const Sweep& sweep, const Colour& in, int x,
+                         int y) {
   const float* value = by.value;
   const Place place{x, y, sweep.width, sweep.height};
 #define TD_EACH(expression) return each_channel([&](int c) { return (expression); })
@@ -98,10 +100,12 @@ struct RunSweep {
         shared.sweep = holding(work.sweeps, work.count, &Sweep::first_block, block.index);
     });
     const Sweep& sweep = shared.sweep;
-    const Instruction *first = work.instructions + sweep.begin, *end = work.instructions + sweep.end;
+    const Instruction *first = work.instructions + sweep.begin,
+                      *end = work.instructions + sweep.end;
     if (sweep.known) {
       const Statistics& known = *reinterpret_cast<const Statistics*>(sweep.known);
-      block.each([&](int thread) { derive(*first, known, sweep.source.pixels(), shared.lookup, thread); });
+      block.each(
+          [&](int thread) { derive(*first, known, sweep.source.pixels(), shared.lookup, thread); });
     }
     block.each([&](int thread) {
       const bool gathers = first < end && reads_others(first->code);

@@ -27,7 +27,8 @@ TD_INLINE double cubic(double a, double b, double c, double d, double at) {
 }
 
 // A pixel's centre is at its number plus a half.
-TD_INLINE Colour sampled_by_pillow(const Instruction& by, const Picture& source, double x, double y) {
+TD_INLINE Colour sampled_by_pillow(const Instruction& by, const Picture& source, double x,
+                                   double y) {
   if (!(x >= 0 && x < source.width && y >= 0 && y < source.height)) return by.fill_colour();
   if (by.filter == TD_NEAREST) return source.at(static_cast<int>(x), static_cast<int>(y));
   const int left = static_cast<int>(floor(x - 0.5)), top = static_cast<int>(floor(y - 0.5));
@@ -44,8 +45,8 @@ TD_INLINE Colour sampled_by_pillow(const Instruction& by, const Picture& source,
   double rows[4][3];
   TD_UNROLL for (int j = 0; j < 4; ++j) {
     const Colour a = near(-1, j - 1), b = near(0, j - 1), d = near(1, j - 1), e = near(2, j - 1);
-    TD_UNROLL for (int c = 0; c < 3; ++c)
-      rows[j][c] = cubic(a.c[c], b.c[c], d.c[c], e.c[c], across);
+    TD_UNROLL for (int c = 0; c < 3; ++c) rows[j][c] =
+        cubic(a.c[c], b.c[c], d.c[c], e.c[c], across);
   }
   return each_channel([&](int c) {
     const double value = cubic(rows[0][c], rows[1][c], rows[2][c], rows[3][c], down);
@@ -94,7 +95,8 @@ TD_INLINE Colour warped(const Instruction& by, const Picture& source, int x, int
   // torchvision goes through a grid from -1 to 1, whose rounding decides the nearest pixel at a
   // tie. Its affine matrix counts from the centre.
   const float* m = by.value;
-  const float u = x + 0.5f - (affine ? 0.5f * width : 0), v = y + 0.5f - (affine ? 0.5f * height : 0);
+  const float u = x + 0.5f - (affine ? 0.5f * width : 0),
+              v = y + 0.5f - (affine ? 0.5f * height : 0);
   const auto along = [&](const float* row, int size) {
     const float half = 0.5f * size;
     float grid = fmaf(v, row[1] / half, u * (row[0] / half)) + row[2] / half;

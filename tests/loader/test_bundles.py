@@ -118,6 +118,6 @@ def test_what_makes_no_bundle(files, kernel_device, lengths, monkeypatch):
         assert len(list(td.DataLoader(dataset, device=kernel_device))) == 12
     list(td.DataLoader(plain, num_workers=1, timeout=60, device=kernel_device))
     list(td.DataLoader(plain, batch_sampler=[[0]] * 4 + [range(12)], device=kernel_device))
-    monkeypatch.setattr(bundle, "_MAX_BYTES", 2 * 3 * 8 * 8 * 4 - 1)
+    monkeypatch.setattr(bundle, "_MAX_SHARE_OF_MEMORY", 1e-9)
     list(td.DataLoader(plain, device=kernel_device))
     assert lengths == []

@@ -77,6 +77,7 @@ CASES = {
             "RandomPerspective": lambda T, **common: T.RandomPerspective(0.6, 0.8, **common),
         }.items()
     },
+    "RandomRotation-diagonal": Case(lambda T: T.RandomRotation((135, 135), Mode.BILINEAR), WARP),
     "RandomRotation-right": Case(lambda T: T.RandomRotation((90, 90), expand=True), WARP),
     "RandomRotation-center": Case(
         lambda T: T.RandomRotation(40, center=(5, 9), fill=FILL), WARP, starts=BYTES
@@ -131,6 +132,45 @@ CASES = {
         SAME,
     ),
 }
+# Settings that leave an op few results, so that ours can be found among torchvision's.
+FEW = {
+    "ColorJitter": Case(lambda T: T.ColorJitter((1.3, 1.3), (0.6, 0.6), (1.5, 1.5), (-0.2, -0.2))),
+    "RandomPhotometricDistort": only_v2(
+        lambda T: T.RandomPhotometricDistort((1.2, 1.2), (0.6, 0.6), (1.5, 1.5), (0.1, 0.1), 1.0)
+    ),
+    "GaussianBlur": Case(lambda T: T.GaussianBlur((3, 9), 1.5)),
+    "RandomRotation": Case(lambda T: T.RandomRotation((33, 33), Mode.BILINEAR, True, fill=FILL)),
+    "RandomAffine": Case(
+        lambda T: T.RandomAffine((9, 9), (0.04, 0.04), (1.25, 1.25), (5, 5, -8, -8), center=(3, 4))
+    ),
+    "RandomPerspective": Case(lambda T: T.RandomPerspective(0.07, 0.7, fill=9), starts=("bytes",)),
+    "RandomResize": CASES["RandomResize"],
+    "RandomShortestSize": CASES["RandomShortestSize"],
+    "ScaleJitter": only_v2(lambda T: T.ScaleJitter((50, 70), (0.7, 0.7))),
+    "RandomZoomOut": only_v2(lambda T: T.RandomZoomOut(7, (1.125, 1.125))),
+    "RandAugment": Case(lambda T: T.RandAugment(1, 17, fill=FILL)),
+    "TrivialAugmentWide": Case(lambda T: T.TrivialAugmentWide(2, Mode.BILINEAR)),
+    "AutoAugment": Case(lambda T: _with_few_policies(T.AutoAugment(AutoAugmentPolicy.SVHN))),
+    "RandomErasing": Case(
+        lambda T: T.RandomErasing(0.8, (0.8, 0.8), (0.85, 0.85), FILL), starts=("bytes",)
+    ),
+    "RandomApply": Case(lambda T: T.RandomApply([T.RandomInvert(), T.Pad(1)], 0.6)),
+    **{
+        name: CASES[name]
+        for name in (
+            "Grayscale RandomGrayscale RandomInvert RandomPosterize RandomSolarize RandomEqualize "
+            "RandomAutocontrast RandomAdjustSharpness RandomChannelPermutation FiveCrop TenCrop "
+            "TenCrop-vertical RandomChoice RandomOrder"
+        ).split()
+    },
+}
+
+
+def _with_few_policies(transform):
+    del getattr(transform, "policies" if hasattr(transform, "policies") else "_policies")[4:]
+    return transform
+
+
 OURS = {
     "ThreeCrop": only_v2(lambda _: ours.ThreeCrop(24), SAME),
     "PilGaussianBlur": only_v2(lambda _: ours.PilGaussianBlur((0, 6), 0.8), SAME, starts=BYTES),

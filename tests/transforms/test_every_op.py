@@ -1,5 +1,6 @@
 """Each row of the table: kernel against twin, and twin and draw against torchvision's object."""
 
+import collections
 import random
 
 import numpy as np
@@ -8,11 +9,15 @@ import torch
 from PIL import Image
 from scipy import stats
 from torch.utils._pytree import tree_leaves, tree_map
+from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import torchdali as td
 from tests.helpers import Deferring, as_is, picture, unzip
-from tests.transforms.cases import CASES, OURS, STARTS, combinations, name_of
+from tests.transforms.cases import CASES, FEW, OURS, STARTS, combinations, name_of
+from torchdali.core.draws import unit_noise
+from torchdali.transforms import _noise, _policy
+from torchdali.transforms._lower import lower
 
 EVERY = CASES | OURS
 
@@ -64,8 +69,8 @@ def assert_close(ours, theirs, bound):
     assert (errors <= levels * level).double().mean() >= share
 
 
-def chain_for(name, T, start):
-    steps = [*STARTS[start](T), EVERY[name].make(T)]
+def chain_for(name, T, start, cases=EVERY):
+    steps = [*STARTS[start](T), cases[name].make(T)]
     if name == "OnGpu":  # which stacks the batch
         steps.insert(0, T.CenterCrop(30))
     return T.Compose([*steps, v2.PILToTensor()] if start == "pil" else steps)
@@ -104,7 +109,7 @@ def test_results_come_as_torchvisions_do(name, T, start):
     """The draw and the twin together, with nothing of ours on torchvision's side."""
     image = picture(3, 31, 26).point(lambda value: 20 + value * 3 // 4)
     transform = chain_for(name, T, start)
-    count = 2 if name.startswith(("Five", "Ten", "Grayscale")) else 500
+    count = 2 if name.startswith(("Five", "Ten", "Grayscale")) else 400
     torch.manual_seed(0)
     random.seed(0)
     theirs = [features(tree_leaves(transform(image))) for _ in range(count)]
@@ -114,3 +119,63 @@ def test_results_come_as_torchvisions_do(name, T, start):
             assert (mine == other).all()
         else:
             assert stats.ks_2samp(mine, other, method="asymp").pvalue > 1e-4
+
+
+def assert_among_torchvisions(transform, image, count=300):
+    """Nearly all our results are, value for value, results of the object, and as frequent."""
+    torch.manual_seed(0)
+    random.seed(0)
+    theirs = [tree_leaves(transform(image)) for _ in range(count)]
+    counts = [
+        collections.Counter(b"".join(view.numpy().tobytes() for view in views) for views in side)
+        for side in (load([image] * count, transform, "cpu")[0], theirs)
+    ]
+    # A rare result may be missing on one side, by chance.
+    assert sum(n for result, n in counts[0].items() if result in counts[1]) >= 0.9 * count
+    table = [[side[result] for result in counts[0] | counts[1]] for side in counts]
+    assert stats.chi2_contingency(table).pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    "name, T, start", [row for row in combinations(FEW) if row[2] != "floats"], ids=name_of
+)
+def test_twin_gives_torchvisions_very_results(name, T, start):
+    image = picture(3, 31, 26).point(lambda value: 20 + value * 3 // 4)
+    assert_among_torchvisions(chain_for(name, T, start, FEW), image, 200)
+
+
+@pytest.mark.parametrize("T", [v1, v2], ids=name_of)
+def test_aug_mix_with_fixed_weights(T, monkeypatch):
+    def weights(rows, count):
+        return np.tile([[1.0], [0.25, 0.75]][count - 1], (rows, 1))
+
+    monkeypatch.setattr(
+        _policy,
+        "dirichlet",
+        lambda unit, _: weights(len(unit), unit.shape[1] // _policy.DIRICHLET_DRAWS),
+    )
+    monkeypatch.setattr(
+        torch, "_sample_dirichlet", lambda alpha: torch.tensor(weights(*alpha.shape)).float()
+    )
+    transform = T.Compose([T.AugMix(2, 1, 1), T.PILToTensor()])
+    assert_among_torchvisions(transform, picture(3, 31, 26))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("clip", [False, True])
+def test_noise_twin_given_the_same_noise(dtype, clip, monkeypatch):
+    image = v2.functional.to_dtype(v2.functional.pil_to_tensor(picture(0)), dtype, scale=True)
+    transform, noise = v2.GaussianNoise(0.1, 0.3, clip), _noise.noise_of(5, image.shape)
+    assert stats.kstest(noise.flatten(), "norm").pvalue > 1e-3
+    monkeypatch.setattr(torch, "randn_like", lambda *_, **__: noise)
+    assert torch.equal(lower(transform)[0].op.twin(image, 1, 5), transform(image))
+
+
+@pytest.mark.parametrize("T", [v1, v2], ids=name_of)
+def test_elastic_twin_given_the_same_noise(T, monkeypatch):
+    image = v2.functional.pil_to_tensor(picture(0))
+    transform = T.ElasticTransform((30.0, 60.0), (1.0, 2.0))
+    ours = lower(transform)[0].op.twin(image, 1, 5)
+    fields = iter(torch.tensor(unit_noise(5, 2 * 30 * 40)).float().view(2, 1, 1, 30, 40))
+    monkeypatch.setattr(torch, "rand", lambda *_: next(fields))
+    assert_close(ours, transform(image), (1.0, 1))

@@ -15,7 +15,7 @@ from torchdali.transforms._trace import fixed_sides, result_forms
 from torchdali.transforms._views import variants
 
 _MAX_BATCHES, _MAX_IMAGES = 8, 256
-_MAX_BYTES, _MAX_SHARE_OF_MEMORY = 160 << 20, 1 / 256  # for its finished pixels
+_MAX_SHARE_OF_MEMORY = 1 / 256  # for its finished pixels
 _STRIDE = 1 << 32
 
 
@@ -29,7 +29,7 @@ def length_for(gpu: Gpu, group: Group) -> int:
         if not (height and width):
             return 1
         size += count * len(variant.views) * form.channels * height * width * form.dtype.itemsize
-    budget = min(_MAX_BYTES, int(gpu.memory * _MAX_SHARE_OF_MEMORY))
+    budget = int(gpu.memory * _MAX_SHARE_OF_MEMORY)
     return max(1, min(_MAX_BATCHES, _MAX_IMAGES // count, budget // size))
 
 

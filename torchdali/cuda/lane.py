@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
@@ -39,6 +40,8 @@ class Tools:
     memory_format: torch.memory_format
     runs: RunPool | None = None
     plane_buffers: PlaneBuffers = field(default_factory=PlaneBuffers)
+    # Lanes that plan at once pass the GIL to and fro at each NumPy call, and take twice as long.
+    planning: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Lane:
@@ -93,7 +96,7 @@ class Lane:
                 images = Images.join([images, uploaded.images])
                 own = np.searchsorted(images.rows, rows[taken])
         try:
-            with outcome.timed("augment"):
+            with self._tools.planning, outcome.timed("augment"):
                 plan = Plan(self._gpu, group, images)
         except SizeError:  # Pillow tells whether that file is too small or bad
             return images.rows
@@ -124,7 +127,7 @@ class Lane:
     def _augment(
         self, group: Group, images: Images, outcome: Outcome, plan: Plan | None = None
     ) -> None:
-        with outcome.timed("augment"):
+        with self._tools.planning, outcome.timed("augment"):
             outcome.pieces += augment(self._gpu, group, images, self._tools.memory_format, plan)
         outcome.augmented["gpu"] += len(images.rows)
 

@@ -16,9 +16,10 @@ from torchdali.core.outcome import Piece
 from torchdali.core.tree import leaves_of, map_leaves, record_fields, with_fields
 from torchdali.loader.job import FileSamples, Job, Slot
 from torchdali.loader.options import Options
-from torchdali.loader.targets import Target, unpack
+from torchdali.loader.targets import Target, pinned_together, unpack
 
 _RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
+_FEW_TENSORS = 16
 _MIXED = (
     "some samples have an image where others have something else, so they cannot be stacked. "
     'Leave bad files to on_error="skip", or give a tensor of the same size as a stand-in.'
@@ -36,11 +37,14 @@ class Finished:
         for number, piece in enumerate(self._pieces):
             self._piece_of[piece.slots] = number
             self._row_of[piece.slots] = np.arange(len(piece.slots))
+        self._rows: dict[int, tuple[torch.Tensor, ...]] = {}
         self._indices, self._owners = job.task.indices, job.owners
 
     def image(self, slot: Slot) -> torch.Tensor:
-        piece = self._pieces[self._piece_of[slot]]
-        pixels = piece.pixels[int(self._row_of[slot])]
+        piece = self._pieces[number := self._piece_of.item(slot)]
+        if (rows := self._rows.get(number)) is None:
+            rows = self._rows[number] = piece.pixels.unbind()
+        pixels = rows[self._row_of.item(slot)]
         return pixels.as_subclass(tv_tensors.Image) if piece.tv_image else pixels
 
     def stack(self, column: Sequence[Any], *, collate_fn_map: Any = None) -> torch.Tensor:
@@ -193,10 +197,15 @@ def place(batch: Any, options: Options, pin: bool) -> Any:
     moves = options.on_gpu and (options.move_all or options.batch_transform is not None)
 
     def settle(tensor: torch.Tensor) -> torch.Tensor:
+        if (done := together.get(id(tensor))) is not None:
+            return done
         if tensor.is_cpu and tensor.layout == torch.strided:
             tensor = tensor.pin_memory()
         return tensor.to(options.device, non_blocking=True) if moves else tensor
 
     if moves or pin:
+        tensors = leaves_of(batch, torch.Tensor)
+        many = len(tensors) > _FEW_TENSORS
+        together = pinned_together(tensors, options.device if moves else None) if many else {}
         batch = map_leaves(batch, torch.Tensor, settle)
     return batch if options.batch_transform is None else options.batch_transform(batch)

@@ -38,7 +38,8 @@ def affine(angle: Floats, shift: Point, scale: Any, shear: Point, pivot: Point) 
 def rotation(angle: Floats, pivot: Point) -> Floats:
     """Anticlockwise. The rounding is Pillow's, and makes right angles exact."""
     turn = np.radians(angle % 360)
-    cos, sin = np.round(np.cos(turn), 15), np.round(np.sin(turn), 15)
+    # In double precision NumPy's rounding differs from Python's, as at 135 degrees.
+    cos, sin = np.array([np.cos(turn), np.sin(turn)], np.longdouble).round(15).astype(float)
     return _about((cos, -sin, sin, cos), pivot, (0, 0))
 
 

@@ -23,6 +23,7 @@ from torchdali.transforms import (
     _noise,
     _policy,
     _resize,
+    _timm,
     _views,
     _warp,
 )
@@ -150,6 +151,9 @@ class Lowerer:
             chain = self.sequence(SEQUENCES[kind](transform)) if fits else None
         elif kind in CONTAINERS:
             chain = self._container(transform)
+        elif _timm.knows(kind):
+            op = _timm.lowered(transform, self.read)
+            chain = (Link(transform, op and replace(op, source=transform)),)
         elif "_lowered" in vars(kind):
             chain = transform._lowered(self)
         else:

@@ -10,9 +10,10 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from tests import videos
-from tests.helpers import Deferring, encode, load_all, picture, train_recipe
+from tests.helpers import Deferring, as_is, encode, load_all, picture, train_recipe, unzip
 from tests.jpeg_writer import Kind, write
-from torchdali import ops
+from tests.transforms.cases import CASES, OURS, STARTS
+from torchdali import DataLoader, ops
 from torchdali.cuda import decoders, plane_buffers
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.nvjpeg import LAYOUTS
@@ -36,6 +37,18 @@ for steps in (
     for decoder, memory_format in (("nvjpeg", None), ("cuda", torch.channels_last)):
         dataset = Deferring(files, v1.Compose(steps))
         load_all(dataset, "cuda", decoder=decoder, memory_format=memory_format)
+# Every effect, on the smallest images that each takes and on one of several tiles.
+sizes = (1, 1), (2, 3), (70, 1), (33, 65)
+for name, case in (CASES | OURS).items():
+    for start in case.starts[:: max(len(case.starts) - 1, 1)]:
+        small = name.startswith(
+            ("Color", "RandomRot", "RandomPers", "RandA", "Pil", "Sphere", "Jit")
+        )
+        images = [picture(0, *size) for size in (sizes if small else sizes[-1:])] * 3
+        last = v2.PILToTensor() if start == "pil" else v2.Identity()
+        transform = v2.Compose([*STARTS[start](v2), case.make(v2), last])
+        if name not in ("Rotate", "Crop", "WarpAffine"):
+            list(DataLoader(Deferring(images, transform, as_is), 12, collate_fn=unzip))
 ops.crop_resize_normalize(ops.decode_jpeg(files), (33, 70), flips=[True] * len(files))
 files += [write(Kind(sampling=((4, 1), (2, 1), (1, 1)), scans=((2,), (0, 1)), interval=2))]
 files += [files[0][:at] + b"damage" + files[0][at + 50 :] for at in range(-9000, -1000, 900)]

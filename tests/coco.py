@@ -8,7 +8,6 @@ from pycocotools import mask as codec
 from tests.helpers import picture
 
 UNANNOTATED = 20
-NOT_ONE_IMAGE = r"ignore:defer\(transform\) was called on something other"
 
 
 def _runs(mask):

@@ -9,15 +9,12 @@ from torchvision import models, transforms, tv_tensors
 from torchvision.transforms import v2
 
 from tests import videos
-from tests.coco import NOT_ONE_IMAGE, write_coco
+from tests.coco import write_coco
 from tests.helpers import MEAN, STD, picture, train_recipe
 from torchdali.cli import main, pictures, recipes
+from torchdali.transforms import MultiView
 
-pytestmark = [
-    pytest.mark.filterwarnings(NOT_ONE_IMAGE),
-    pytest.mark.filterwarnings("ignore:This dataset gives finished samples"),
-    pytest.mark.filterwarnings("ignore:torchdali has no kernel"),
-]
+LAMBDA = pytest.mark.filterwarnings("ignore:torchdali has no kernel for <lambda>")
 OWN = """
 import torch
 from torchvision.transforms import v2
@@ -64,6 +61,7 @@ def test_the_picture_has_the_transforms_pixels(one, name):
     assert pixels[100:].min() < 100  # the caption
 
 
+@LAMBDA
 def test_views_are_side_by_side(one):
     pixels = sheet(one, "--transform", "own_recipes.py:views", "--count", 1)[:100]
     assert (pixels[:, :120] == picture(0, 120, 100)).all() and (pixels == pixels[:, ::-1]).all()
@@ -134,6 +132,7 @@ def test_the_data_folder_is_written_to_only_on_request(one, monkeypatch, capsys)
     assert sheet(".", "--out", "preview.png", "--count", 1).shape[1] == 224
 
 
+@LAMBDA
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -158,7 +157,7 @@ def test_mistakes_get_a_message(one, tmp_path, capsys, arguments, message):
 
 def test_normalize_is_found_in_presets_and_wrappers():
     preset = models.ResNet18_Weights.DEFAULT.transforms()
-    wrapper = recipes._TwoViews(torch.nn.Sequential(v2.Normalize(MEAN, STD)))
+    wrapper = MultiView([torch.nn.Sequential(v2.Normalize(MEAN, STD))] * 2)
     for transform in (train_recipe(), preset, wrapper):
         assert pictures.normalisation_in(transform) == (MEAN, STD)
     twice = transforms.Compose([train_recipe(), transforms.Normalize(0.5, 0.5)])

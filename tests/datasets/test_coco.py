@@ -12,14 +12,9 @@ from torchvision import datasets
 from torchvision.transforms import v2
 
 import torchdali as td
-from tests.coco import NOT_ONE_IMAGE, UNANNOTATED, rewrite, write_coco
+from tests.coco import UNANNOTATED, rewrite, write_coco
 from tests.helpers import assert_same
 from torchdali.datasets._coco import _paint
-
-pytestmark = [
-    pytest.mark.filterwarnings(NOT_ONE_IMAGE),
-    pytest.mark.filterwarnings("ignore:This dataset gives finished samples"),
-]
 
 
 @pytest.fixture

@@ -15,18 +15,11 @@ import torch
 from torchvision.transforms import v2
 
 from torchdali.cli.pictures import IMAGENET
+from torchdali.transforms import MultiView
 
 
 class UsageError(Exception):
     """Arguments that do not fit together. The command prints it without a traceback."""
-
-
-class _TwoViews:
-    def __init__(self, transform: Callable[[Any], Any]) -> None:
-        self.transform = transform
-
-    def __call__(self, image: Any) -> tuple[Any, Any]:
-        return self.transform(image), self.transform(image)
 
 
 def _crop() -> list[Any]:
@@ -73,7 +66,7 @@ def transform_named(name: str, boxes: bool) -> Callable[..., Any]:
         )
     steps = _RECIPES[name]() + ([v2.SanitizeBoundingBoxes()] if boxes else [])
     steps += [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(*IMAGENET)]
-    return _TwoViews(v2.Compose(steps)) if name == "simclr" else v2.Compose(steps)
+    return MultiView([v2.Compose(steps)] * 2) if name == "simclr" else v2.Compose(steps)
 
 
 def _imported(name: str) -> Callable[..., Any]:

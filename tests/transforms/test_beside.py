@@ -1,0 +1,167 @@
+"""What a deferred transform may be given beside its image, and what happens when that is bad."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+import torchdali as td
+from tests.helpers import encode
+from tests.transforms.samples import (
+    Calls,
+    annotated,
+    assert_alike,
+    encoded,
+    loader_of,
+    outside,
+    photo,
+    samples_of,
+    size_of,
+    target_of,
+    then_image,
+)
+
+MOVE = v2.Compose([v2.RandomHorizontalFlip(1), v2.Pad((3, 1, 0, 0)), v2.CenterCrop(40)])
+NO_KERNEL = pytest.mark.filterwarnings("ignore:torchdali has no kernel")
+FINISHED = pytest.mark.filterwarnings("ignore:This dataset gives finished samples")
+
+
+def png_mask(index):
+    return encode(Image.fromarray(np.asarray(photo(index))[..., 0] // 16), "PNG")
+
+
+CALLS = {
+    "PIL": lambda n: (photo(n), target_of(n)),
+    "grey": lambda n: (photo(n).convert("L"), target_of(n)),
+    "tensor": lambda n: (v2.functional.pil_to_tensor(photo(n)), target_of(n)),
+    "floats": lambda n: (tv_tensors.Image(v1.functional.to_tensor(photo(n))), target_of(n)),
+    "arguments": lambda n: (encoded(n), *target_of(n).values()),
+    "one tuple": lambda n: (annotated(n),),
+    "one dict": lambda n: ({**target_of(n), "image": encoded(n), "name": "a"},),
+    "image last": lambda n: (target_of(n), [encoded(n)]),
+    "PNG mask": lambda n: (encoded(n), td.EncodedMask(png_mask(n))),
+    "label": lambda n: (encoded(n), torch.tensor([n])),
+    "None": lambda n: (encoded(n), None),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_any_structure_comes_back_as_from_torchvision(name, device):
+    dataset = Calls(then_image(MOVE), CALLS[name])
+    (samples,) = loader = loader_of(dataset, device)
+    assert_alike(samples, outside(dataset))
+    assert loader.stats()["augmented"]["cpu" if device == "cpu" else "gpu"] == 4
+
+
+def test_targets_beside_a_clip(made, device):
+    def arguments(index):
+        boxes = tv_tensors.BoundingBoxes([[50, 60, 90, 99]], format="XYXY", canvas_size=(144, 160))
+        masks = tv_tensors.Mask(torch.arange(2 * 144 * 160).view(2, 144, 160))
+        return td.EncodedClip(made("b-frames.mp4"), [index, 9]), boxes, masks
+
+    dataset = Calls(MOVE, arguments, 2)
+    assert_alike(samples_of(dataset, device), outside(dataset))
+
+
+def test_an_exif_orientation_comes_before_the_targets(device):
+    def arguments(index):
+        (exif := Image.Exif())[0x112] = 6
+        file = encode(photo(index).transpose(Image.Transpose.ROTATE_90), exif=exif)
+        return td.EncodedImage(file, exif_transpose=True), target_of(index)
+
+    dataset = Calls(then_image(v2.Resize(30), MOVE), arguments)
+    assert_alike(samples_of(dataset, device), outside(dataset))
+
+
+def halve(image, target):
+    return v2.Resize([side // 2 for side in v2.functional.get_size(image)])(image, target)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_unknown_callable_in_the_middle_gets_everything(kernel_device, workers):
+    dataset = Calls(then_image(v2.Pad((9, 0, 0, 0)), halve, MOVE), annotated)
+    with pytest.warns(UserWarning, match="no kernel for halve"):
+        (samples,) = loader = loader_of(dataset, kernel_device, num_workers=workers)
+    assert_alike(samples, outside(dataset))
+    assert loader.stats()["augmented"] == {"gpu": 4, "cpu": 0}
+
+
+@FINISHED
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        lambda n: (encoded(n), tv_tensors.Mask(torch.arange(2000).view(40, 50))),
+        lambda n: (encoded(n), photo(n).convert("L")),
+    ],
+)
+def test_other_sizes_and_second_images_are_left_to_torchvision(arguments, device):
+    dataset = Calls(then_image(MOVE), arguments)
+    with pytest.warns(UserWarning, match="other than one image"):
+        assert_alike(samples_of(dataset, device), outside(dataset))
+
+
+@NO_KERNEL
+@pytest.mark.filterwarnings("ignore:defer.transform. was called")
+@pytest.mark.parametrize(
+    ("transform", "arguments"),
+    [
+        (v2.RandAugment(), annotated),
+        (v2.RandomApply([v2.AugMix()], 1), annotated),
+        (v2.FiveCrop(9), annotated),
+        (td.transforms.ThreeCrop(9), annotated),
+        (td.transforms.MultiView([v2.Resize(9)]), annotated),
+        (v1.RandomHorizontalFlip(), annotated),
+        (v1.Compose([v2.Resize(9)]), annotated),
+        (v2.Pad(2, padding_mode="edge"), annotated),
+        (v2.Pad(2, (1, 2, 3)), annotated),
+        (v2.ToDtype({tv_tensors.Image: torch.float32}), annotated),
+        (v2.RandomCrop(9), lambda n: (encoded(n), target_of(n + 1))),
+        (v2.RandomCrop(99), annotated),
+        (v2.RandomIoUCrop(), lambda n: (encoded(n), n)),
+        (v2.SanitizeBoundingBoxes(), lambda n: (encoded(n), target_of(n) | {"labels": [1]})),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_what_torchvision_refuses_raises(transform, arguments, device):
+    dataset = Calls(v2.Compose([v2.ToImage(), transform]), arguments)
+    with pytest.raises((TypeError, ValueError)) as theirs:
+        dataset[0]
+    with pytest.raises(theirs.type):
+        samples_of(dataset, device)
+
+
+def with_bad_files(index):
+    """Samples 1, 2 and 4 are bad: in the header, in the pixels and in the mask."""
+    file, mask = encode(photo(index)), png_mask(index)
+    file = {1: b"no image", 2: file[: len(file) * 3 // 4]}.get(index, file)
+    target = target_of(index) | {"map": td.EncodedMask(mask[:99] if index == 4 else mask)}
+    return td.EncodedImage(file), target
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("on_error", ["skip", "replace"])
+def test_a_bad_file_takes_its_targets_with_it(on_error, workers, device):
+    dataset = Calls(then_image(MOVE), with_bad_files, 6)
+    samples = samples_of(dataset, device, 2, on_error=on_error, num_workers=workers)
+    numbers = [target["id"] for _, target in samples]
+    assert numbers == ([0, 3, 5] if on_error == "skip" else [0, 0, 3, 3, 5, 5])
+    assert_alike(samples, [dataset[number] for number in numbers])
+
+
+@pytest.mark.parametrize("index", [1, 2, 4])
+def test_a_bad_file_raises_with_its_index(index, device):
+    dataset = Calls(then_image(MOVE), with_bad_files, 6)
+    with pytest.raises(td.DecodeError, match=f"sample {index}"):
+        samples_of(dataset, device, sampler=[0, index])
+
+
+def test_padded_batches_keep_masks_on_their_images(device):
+    def arguments(index):
+        return photo(index), tv_tensors.Mask(v2.functional.pil_to_tensor(photo(index)))
+
+    transform = then_image(v2.RandomHorizontalFlip(), v2.RandomZoomOut(side_range=(1, 2)))
+    ((images, masks, sizes),) = loader_of(Calls(transform, arguments), device, 4, td.PadCollate(8))
+    assert torch.equal(images, masks) and (sizes >= torch.tensor(size_of(0)).min()).all()

@@ -165,3 +165,18 @@ def test_padded_batches_keep_masks_on_their_images(device):
     transform = then_image(v2.RandomHorizontalFlip(), v2.RandomZoomOut(side_range=(1, 2)))
     ((images, masks, sizes),) = loader_of(Calls(transform, arguments), device, 4, td.PadCollate(8))
     assert torch.equal(images, masks) and (sizes >= torch.tensor(size_of(0)).min()).all()
+
+
+def wrap_boxes(image, corners):
+    size = v2.functional.get_size(image)
+    return image, tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=size)
+
+
+def with_corners(index):
+    return encoded(index), [[3.0, 4, 19, 18 + index]]
+
+
+@NO_KERNEL
+def test_targets_that_an_unknown_callable_makes_follow_too(device):
+    dataset = Calls(then_image(wrap_boxes, MOVE), with_corners)
+    assert_alike(samples_of(dataset, device), outside(dataset))

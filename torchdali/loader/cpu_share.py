@@ -170,8 +170,7 @@ class CpuShare:
         outline = self.outline(pending._chain)
         own_draws, pending._views = self.reseeded and outline.is_random, outline.views
         early = not own_draws and self.recipe_number(pending) is not None
-        pending._has_targets = beside is not None and beside.has_targets
-        if early and not (outline.needs_walk or pending._has_targets):
+        if early and not (outline.needs_walk or (beside and beside.has_targets)):
             return pending
 
         start = time.perf_counter()
@@ -180,6 +179,8 @@ class CpuShare:
         try:
             if not early:
                 self._run_with_pixels(pending, walk, own_draws)
+            # Only now, since an unknown callable may make them.
+            pending._has_targets = beside is not None and beside.has_targets
             if (outline.needs_walk or pending._has_targets) and pending._done < len(pending._chain):
                 self._run_without_pixels(pending, walk)
         except SizeError as error:

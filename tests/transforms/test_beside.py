@@ -180,3 +180,18 @@ def with_corners(index):
 def test_targets_that_an_unknown_callable_makes_follow_too(device):
     dataset = Calls(then_image(wrap_boxes, MOVE), with_corners)
     assert_alike(samples_of(dataset, device), outside(dataset))
+
+
+def shrink_masks(image, target):
+    return image, target | {"masks": v2.Resize(20)(target["masks"])}
+
+
+@NO_KERNEL
+@pytest.mark.filterwarnings("ignore:The transforms of .* ran on the CPU")
+def test_targets_that_no_longer_fit_the_chain_are_left_to_torchvision(device):
+    dataset = Calls(then_image(shrink_masks, v2.Resize(31)), annotated)
+    assert_alike(samples_of(dataset, device), outside(dataset))
+    with pytest.raises(ValueError, match="multiple HxW"):
+        samples_of(Calls(then_image(shrink_masks, v2.RandomCrop(9)), annotated), device)
+    with pytest.raises(TypeError, match="not supported"):
+        samples_of(Calls(then_image(wrap_boxes, v2.RandAugment()), with_corners), device)

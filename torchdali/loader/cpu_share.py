@@ -26,8 +26,8 @@ from torchdali.loader.route import Outline, Route
 from torchdali.media.clip import ENCODED, EncodedClip
 from torchdali.media.encoded import EncodedImage
 from torchdali.media.mask import EncodedMask
-from torchdali.transforms._beside import Beside, target_size
-from torchdali.transforms._lower import Chain, Lowered
+from torchdali.transforms._beside import Beside
+from torchdali.transforms._lower import Chain, Lowered, ops_of
 from torchdali.transforms._op import DECODED, DECODED_FRAME, Form, Op, SizeError, form_of, size_of
 from torchdali.transforms._trace import Recipe, units
 from torchdali.transforms._walk import Unseen, Walk
@@ -102,7 +102,7 @@ class CpuShare:
             return None
         if isinstance(image, torch.Tensor) and not form_of(image):
             return None
-        if beside.has_targets and {target_size(one) for one in beside.targets()} != {_size(image)}:
+        if beside.has_targets and not beside.has_size(_size(image)):
             return None
         chain = self._chain_of(transform, beside.arity, False, beside.has_targets)
         result = self._start_on_copy(image, chain, beside)
@@ -199,14 +199,15 @@ class CpuShare:
             pending._value = _or_bad_image(pending._value._decode, outcome.notes)
             outcome.decoded["cpu"] += 1
 
-        walk.image = pending._value
+        walk.image, by_objects = pending._value, own_draws
         # Without one image, nothing can wait for the batch.
         while pending._done < (len(chain) if walk.image is None else outline.end):
-            if not own_draws and self.recipe_number(pending) is not None:
+            if not by_objects and self.recipe_number(pending) is not None:
                 break
             transform, op, _ = chain[pending._done]
-            if op is None or own_draws or form_of(walk.image, bool(pending._layout)) is None:
+            if op is None or by_objects or form_of(walk.image, bool(pending._layout)) is None:
                 walk.call(transform)
+                by_objects = by_objects or not walk.can_follow(ops_of(chain[pending._done :]))
             else:
                 self._run(walk, op, pending, pending._done)
             pending._value = walk.image

@@ -20,7 +20,7 @@ TARGETS: tuple[type, ...] = tuple(
 )
 
 
-def target_size(target: Any) -> tuple[int, ...]:
+def _target_size(target: Any) -> tuple[int, ...]:
     is_mask = isinstance(target, tv_tensors.Mask)
     return tuple(target.as_subclass(torch.Tensor).shape[-2:] if is_mask else target.canvas_size)
 
@@ -73,6 +73,10 @@ class Beside:
     def targets(self) -> list[Any]:
         """Its boxes, masks and keypoints, also those that have been made plain tensors."""
         return leaves_of(self.tree, TARGETS) + self._pure
+
+    def has_size(self, size: tuple[int, int]) -> bool:
+        """Whether all its boxes, masks and keypoints are for an image of that size."""
+        return all(_target_size(one) == size for one in leaves_of(self.tree, TARGETS))
 
     def change(self, function: Callable[[Any], Any]) -> None:
         def changed(target: Any) -> Any:

@@ -20,7 +20,7 @@ from torchdali.transforms._container import Branch, Container, branch_keys
 from torchdali.transforms._markers import Report
 from torchdali.transforms._op import Form, Op, PixelOp, form_of, size_of
 from torchdali.transforms._steps import size_after
-from torchdali.transforms._trace import Given, units
+from torchdali.transforms._trace import Given, every_op, units
 from torchdali.transforms._views import Split, held
 
 Path = tuple[int, ...]  # an op's place, and before that each container's place and branch
@@ -54,6 +54,13 @@ class Walk:
             images = [self.image] if len(beside.images) == 1 else beside.images
             beside.take(beside.call(transform, beside.around(*images)))
             self.image = beside.images[0] if len(beside.images) == 1 else None
+
+    def can_follow(self, ops: Branch) -> bool:
+        """Whether the targets that a call has left would go through those as under torchvision."""
+        beside, image = self.beside, self.image
+        if not (beside and beside.has_targets and (form_of(image) or form_of(image, clip=True))):
+            return True
+        return beside.has_size(self.size()) and all(op.takes_targets for op in every_op(ops))
 
     def follow(
         self, transform: Any, op: Op | None, key: Keys, place: int, unit: Units | None = None

@@ -195,3 +195,13 @@ def test_targets_that_no_longer_fit_the_chain_are_left_to_torchvision(device):
         samples_of(Calls(then_image(shrink_masks, v2.RandomCrop(9)), annotated), device)
     with pytest.raises(TypeError, match="not supported"):
         samples_of(Calls(then_image(wrap_boxes, v2.RandAugment()), with_corners), device)
+
+
+@FINISHED
+def test_an_array_that_to_image_converts_is_a_second_image(device):
+    def arguments(index):
+        return encoded(index), np.array(photo(index))[..., 0]
+
+    dataset = Calls(v2.Compose([v2.ToImage(), MOVE]), arguments)
+    with pytest.warns(UserWarning, match="other than one image"):
+        assert_alike(samples_of(dataset, device), outside(dataset))

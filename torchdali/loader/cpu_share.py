@@ -20,7 +20,7 @@ from torchdali.core.draws import Keys, Units, derive, image_keys, uniform
 from torchdali.core.errors import DecodeError
 from torchdali.core.outcome import Outcome
 from torchdali.core.pending import Pending
-from torchdali.core.tree import map_leaves
+from torchdali.core.tree import leaves_of, map_leaves
 from torchdali.loader.job import Task
 from torchdali.loader.route import Outline, Route
 from torchdali.media.clip import ENCODED, EncodedClip
@@ -105,6 +105,8 @@ class CpuShare:
         if beside.has_targets and not beside.has_size(_size(image)):
             return None
         chain = self._chain_of(transform, beside.arity, False, beside.has_targets)
+        if self.outline(chain).takes_arrays and leaves_of(beside.tree, np.ndarray):
+            return None
         result = self._start_on_copy(image, chain, beside)
         if len(beside.images) != 1:  # an unknown callable has seen to that
             return beside.around(*beside.images)

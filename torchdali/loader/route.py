@@ -24,6 +24,8 @@ class Outline:
         self.reports = reports(chain)
         every = list(every_op(ops_of(chain)))
         self.is_random = any(op.draws for op in every)
+        # Whether it makes an image of each NumPy array that is beside its own.
+        self.takes_arrays = any(op.v2 and op.name in ("ToImage", "ToTensor") for op in every)
         # Whether each sample has work on the CPU even if it is only an image and a label.
         self.needs_walk = self.reports or any(op.asks for op in every)
         known = ops_of(chain[self.handover :])

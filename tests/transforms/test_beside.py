@@ -205,3 +205,10 @@ def test_an_array_that_to_image_converts_is_a_second_image(device):
     dataset = Calls(v2.Compose([v2.ToImage(), MOVE]), arguments)
     with pytest.warns(UserWarning, match="other than one image"):
         assert_alike(samples_of(dataset, device), outside(dataset))
+
+
+@pytest.mark.parametrize("transform", [v2.SanitizeBoundingBoxes, v2.SanitizeKeyPoints])
+def test_sanitising_needs_something_to_sanitise(transform, device):
+    dataset = Calls(then_image(transform(labels_getter=None)), lambda n: (encoded(n), {"id": n}))
+    with pytest.raises(ValueError, match="were found in the sample"):
+        samples_of(dataset, device)

@@ -208,6 +208,16 @@ class OfTargets(Op):
         return []
 
 
+@dataclass(frozen=True)
+class Sanitize(OfTargets):
+    asks = True
+
+    def ask(self, key: Keys, size: Size, beside: Beside) -> list[float]:
+        if not beside.has_targets:
+            self.follow(beside)  # which raises
+        return []
+
+
 def _lower_iou_crop(t: Any, v2: bool) -> Op | None:
     scale, ratio = (t.min_scale, t.max_scale), (t.min_aspect_ratio, t.max_aspect_ratio)
     if not (0 <= min(scale) and max(scale) <= 1 and t.trials > 0):
@@ -215,11 +225,10 @@ def _lower_iou_crop(t: Any, v2: bool) -> Op | None:
     return RandomIoUCrop("RandomIoUCrop", v2, scale, ratio, tuple(t.options), t.trials)
 
 
-_OF_TARGETS = (
-    "ClampBoundingBoxes ClampKeyPoints ConvertBoundingBoxFormat SanitizeBoundingBoxes "
-    "SanitizeKeyPoints SetClampingMode"
-).split()
+_OF_TARGETS = "ClampBoundingBoxes ClampKeyPoints ConvertBoundingBoxFormat SetClampingMode".split()
+_SANITIZERS = "SanitizeBoundingBoxes", "SanitizeKeyPoints"
 LOWERINGS: dict[str, Lowering] = {
     "RandomIoUCrop": _lower_iou_crop,
     **dict.fromkeys(_OF_TARGETS, lambda t, v2: OfTargets(type(t).__name__, v2)),
+    **dict.fromkeys(_SANITIZERS, lambda t, v2: Sanitize(type(t).__name__, v2)),
 }

@@ -212,3 +212,15 @@ def test_sanitising_needs_something_to_sanitise(transform, device):
     dataset = Calls(then_image(transform(labels_getter=None)), lambda n: (encoded(n), {"id": n}))
     with pytest.raises(ValueError, match="were found in the sample"):
         samples_of(dataset, device)
+
+
+def test_a_replacement_has_targets_of_its_own(device):
+    def halved(samples):
+        for _, target in samples:
+            target["boxes"].div_(2)
+            target["labels"] += 1
+        return samples
+
+    dataset = Calls(then_image(MOVE), with_bad_files, 6)
+    samples = samples_of(dataset, device, 2, halved, sampler=[0, 1, 2, 4], on_error="replace")
+    assert_alike(samples, halved([dataset[0] for _ in range(4)]))

@@ -70,13 +70,13 @@ class Delivery:
             return [self._batch(finished, good)] if good else []
 
         if good:
-            self._spare = [map_leaves(good[0], Slot, lambda slot: finished.image(slot).clone())]
+            self._spare = [_copied(map_leaves(good[0], Slot, finished.image))]
         else:
             self._owed.append(fetched.size)
         batches = []
         while self._owed and self._spare:
             count = self._owed.pop(0)
-            spares = [map_leaves(self._spare[0], torch.Tensor, torch.clone) for _ in range(count)]
+            spares = [_copied(self._spare[0]) for _ in range(count)]
             batches.append(self._batch(finished, spares))
         if good:
             batches.append(self._batch(finished, _replaced(fetched, errors, good)))
@@ -136,5 +136,10 @@ def _replaced(job: Job, errors: dict[int, DecodeError], good: Sequence[Any]) -> 
     samples = list(job.samples)
     for row in errors:
         key = int(image_keys(job.task.key, job.task.position + row, _NO_LEAF)[0])
-        samples[row] = good[key % len(good)]
+        samples[row] = _copied(good[key % len(good)])
     return samples
+
+
+def _copied(sample: Any) -> Any:
+    """The user's code may change a sample's boxes and labels in place."""
+    return map_leaves(sample, torch.Tensor, lambda one: one.clone())  # torch.clone drops the type

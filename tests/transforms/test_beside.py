@@ -224,3 +224,13 @@ def test_a_replacement_has_targets_of_its_own(device):
     dataset = Calls(then_image(MOVE), with_bad_files, 6)
     samples = samples_of(dataset, device, 2, halved, sampler=[0, 1, 2, 4], on_error="replace")
     assert_alike(samples, halved([dataset[0] for _ in range(4)]))
+
+
+class Streamed(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return (td.defer(then_image(MOVE))(*with_bad_files(index)) for index in range(6))
+
+
+def test_a_stream_goes_on_after_a_bad_file_with_targets(device):
+    samples = samples_of(Streamed(), device, 3, on_error="skip")
+    assert [target["id"] for _, target in samples] == [0, 3, 5]

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torchvision.tv_tensors import Mask
 
 from torchdali.core.draws import Keys, Units, derive, image_keys, uniform
 from torchdali.core.errors import DecodeError
@@ -96,15 +97,29 @@ class CpuShare:
         return self._start_on_copy(image, chain)
 
     def _defer_among_others(self, transform: Any, inputs: tuple[Any, ...]) -> Any:
-        inputs = map_leaves(inputs, EncodedMask, lambda mask: mask._decode(self.outcome.notes))
-        beside = Beside(inputs, (Pending, *ENCODED))
+        errors: list[DecodeError] = []  # raising one would end a dataset that is a generator
+
+        def attempt(function: Callable[[Any], Any], argument: Any) -> Any:
+            try:
+                return function(argument)
+            except DecodeError as error:
+                errors.append(error._detached())
+
+        def decoded(encoded: EncodedMask) -> Any:
+            mask = attempt(encoded._decode, self.outcome.notes)
+            return Mask([[[0]]], dtype=torch.uint8, device="cpu") if mask is None else mask
+
+        beside = Beside(map_leaves(inputs, EncodedMask, decoded), (Pending, *ENCODED))
         if len(beside.images) != 1 or isinstance(image := beside.images[0], Pending):
             return None
         if isinstance(image, torch.Tensor) and not form_of(image):
             return None
-        if beside.has_targets and not beside.has_size(_size(image)):
-            return None
+        fits = not beside.has_targets or beside.has_size(attempt(_size, image))
         chain = self._chain_of(transform, beside.arity, False, beside.has_targets)
+        if errors:
+            return beside.around(self.start(errors[0], chain))
+        if not fits:
+            return None
         if self.outline(chain).takes_arrays and leaves_of(beside.tree, np.ndarray):
             return None
         result = self._start_on_copy(image, chain, beside)

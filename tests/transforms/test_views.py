@@ -3,6 +3,7 @@
 import pytest
 import torch
 from PIL import Image
+from torch.utils._pytree import tree_leaves
 from torch.utils.data import ConcatDataset, default_collate
 from torchvision import datasets
 from torchvision import transforms as v1
@@ -177,3 +178,18 @@ def test_the_plan(folder, kernel_device):
     assert "2 x float32 [6, 3, 24, 24] and 3 x float32 [6, 3, 10, 10]" in plan
     dataset = datasets.ImageFolder(folder, MultiView([small(), v1.Compose([stacked])]))
     assert "cpu      MultiView(stacked) (no kernel)" in loader_of(dataset, kernel_device).explain()
+
+
+@pytest.mark.filterwarnings("ignore:The transforms of .* ran on the CPU")
+@pytest.mark.parametrize("name", ["ten", "nested", "plain"])
+@pytest.mark.parametrize("keyed", [False, True])
+def test_views_beside_a_label(name, keyed, device):
+    def arguments(index):
+        image, label = encoded(index), torch.tensor(index)
+        return [{"image": image, "label": label}] if keyed else (image, label)
+
+    plain = v2.Compose([v2.FiveCrop(9), v2.PILToTensor(), v2.RandomInvert(1)])
+    dataset = Calls(FIXED.get(name, plain), arguments)
+    samples = samples_of(dataset, device)
+    assert_alike(samples, outside(dataset))
+    assert len({view.device for view in tree_leaves(samples) if view.ndim}) == 1

@@ -11,6 +11,7 @@ from torchvision import tv_tensors
 
 from torchdali.core.pending import current_label
 from torchdali.core.tree import leaves_of, map_leaves
+from torchdali.transforms._op import form_of
 
 _IMAGES = Image.Image, tv_tensors.Image, tv_tensors.Video
 TARGETS: tuple[type, ...] = tuple(
@@ -27,6 +28,19 @@ def _target_size(target: Any) -> tuple[int, ...]:
 
 class _Hole:
     """Keeps an image's place. torchvision's transforms pass it through."""
+
+
+def _items(tree: Any) -> dict[Any, Any]:
+    if type(tree) in (tuple, list):
+        return dict(enumerate(tree))
+    return dict(tree) if type(tree) is dict else {}
+
+
+def _are_views(value: Any) -> bool:
+    parts = _items(value).values()
+    return bool(parts) and all(
+        form_of(one) or form_of(one, clip=True) or _are_views(one) for one in parts
+    )
 
 
 class Beside:
@@ -50,6 +64,19 @@ class Beside:
         self.tree = map_leaves(
             tree, (*self._kinds, torch.Tensor), lambda one: _Hole() if id(one) in taken else one
         )
+
+    def take_again(self, tree: Any) -> None:
+        """After a call. Views that are in the image's place count as the image."""
+        before, items = _items(self.tree), _items(tree)
+        place = next((key for key, one in before.items() if isinstance(one, _Hole)), None)
+        if _are_views(views := items.get(place)):
+            items[place] = _Hole()
+            rest = items if type(tree) is dict else type(tree)(items.values())
+            if not leaves_of(rest, self._kinds):
+                self.tree, self.images = rest, [views]
+                self.has_targets = bool(leaves_of(rest, TARGETS))
+                return
+        self.take(tree)
 
     @property
     def arity(self) -> int:

@@ -52,7 +52,7 @@ class Walk:
                 self.image = transform(self.image)
                 return
             images = [self.image] if len(beside.images) == 1 else beside.images
-            beside.take(beside.call(transform, beside.around(*images)))
+            beside.take_again(beside.call(transform, beside.around(*images)))
             self.image = beside.images[0] if len(beside.images) == 1 else None
 
     def can_follow(self, ops: Branch) -> bool:

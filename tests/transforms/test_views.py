@@ -193,3 +193,11 @@ def test_views_beside_a_label(name, keyed, device):
     samples = samples_of(dataset, device)
     assert_alike(samples, outside(dataset))
     assert len({view.device for view in tree_leaves(samples) if view.ndim}) == 1
+
+
+@pytest.mark.filterwarnings("ignore:torchdali has no kernel")
+def test_views_that_the_cpu_makes_can_be_unpacked_too(awkward, device):
+    transform = MultiView([small(), then_image(v2.FiveCrop(9)), v1.Compose([small(), abs])])
+    dataset = Picking(transform, lambda n: [td.EncodedImage(awkward[n])], 4)
+    samples = samples_of(dataset, device, on_error="skip")
+    assert_alike(samples, [dataset[number] for number in (0, 1, 3)])

@@ -13,6 +13,7 @@ import torch
 from torch.utils._pytree import register_pytree_node
 
 from torchdali.core.draws import Units
+from torchdali.core.errors import DecodeError
 
 _STILL_PENDING = (
     "this image is still pending. Return the result of defer(transform)(image) as it is, in a "
@@ -33,7 +34,9 @@ class _Unfinished:
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(self._views, (tuple, list, dict)):
-            raise TypeError(_STILL_PENDING)
+            # What an unknown callable would have made of a bad file is not known.
+            value = getattr(self, "_value", None)
+            raise value._detached() if isinstance(value, DecodeError) else TypeError(_STILL_PENDING)
         if isinstance(key, slice):
             return type(self._views)(map(self.__getitem__, range(len(self._views))[key]))
         return PendingView(self, key, self._views[key])

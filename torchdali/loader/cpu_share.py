@@ -230,6 +230,8 @@ class CpuShare:
             pending._value = walk.image
             pending._done += 1
 
+        if isinstance(pending._value, (tuple, list, dict)):
+            pending._views = pending._value
         if handover := outline.handover:
             outcome.notes.setdefault(*_fallback_note(chain, handover))
         if own_draws:

@@ -201,3 +201,13 @@ def test_views_that_the_cpu_makes_can_be_unpacked_too(awkward, device):
     dataset = Picking(transform, lambda n: [td.EncodedImage(awkward[n])], 4)
     samples = samples_of(dataset, device, on_error="skip")
     assert_alike(samples, [dataset[number] for number in (0, 1, 3)])
+
+
+def test_the_parameters_of_views_come_back_from_the_gpu(folder, kernel_device):
+    crop = v2.Compose([v2.PILToTensor(), v2.RandomCrop(9)])
+    dataset = datasets.ImageFolder(folder, td.transforms.WithParams(MultiView([crop] * 2)))
+    wholes = outside(datasets.ImageFolder(folder, v2.PILToTensor()))
+    samples = samples_of(dataset, kernel_device)
+    for ((views, drawn), _), (whole, _) in zip(samples, wholes, strict=True):
+        corners = torch.tensor([*drawn.values()]).long().view(2, 4)[:, 2:]
+        assert_same(views, [whole[:, y : y + 9, x : x + 9] for y, x in corners])

@@ -14,6 +14,7 @@ from torchdali.core.draws import Ints, Units
 from torchdali.transforms import _steps
 from torchdali.transforms._container import Branch, Container, form_through
 from torchdali.transforms._crop import RandomFlip
+from torchdali.transforms._markers import Report
 from torchdali.transforms._op import Form, Lowering, Op, SizeError, label, pair
 from torchdali.transforms._steps import Step
 
@@ -93,7 +94,7 @@ def check_after_views(ops: Branch, form: Form) -> None:
     after_views = False
     for op in ops:
         same_for_all = op.v2 and not (op.draws or op.asks or isinstance(op, (Container, Split)))
-        if after_views and not (same_for_all and form.kind != "tensor"):
+        if after_views and not (isinstance(op, Report) or (same_for_all and form.kind != "tensor")):
             raise TypeError(f"{op.name} does not treat each view alike")
         if isinstance(op, View):
             check_after_views(op.ops, form)

@@ -211,3 +211,17 @@ def test_the_parameters_of_views_come_back_from_the_gpu(folder, kernel_device):
     for ((views, drawn), _), (whole, _) in zip(samples, wholes, strict=True):
         corners = torch.tensor([*drawn.values()]).long().view(2, 4)[:, 2:]
         assert_same(views, [whole[:, y : y + 9, x : x + 9] for y, x in corners])
+
+
+class Forking(Calls):
+    def __getitem__(self, index):
+        whole, crop = super().__getitem__(index), td.defer(v2.RandomCrop(9))
+        return whole, crop(whole), crop(whole)
+
+
+def test_two_transforms_of_one_pending_image_draw_apart(device):
+    dataset = Forking(then_image(v2.RandomCrop(40)), lambda n: [encoded(n)])
+    for whole, *crops in samples_of(dataset, device):
+        windows = whole.unfold(1, 9, 1).unfold(2, 9, 1).permute(1, 2, 0, 3, 4).flatten(2)
+        assert all((windows == crop.flatten()).all(2).any() for crop in crops)
+        assert not torch.equal(*crops)

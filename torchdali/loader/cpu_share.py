@@ -28,7 +28,7 @@ from torchdali.media.clip import ENCODED, EncodedClip
 from torchdali.media.encoded import EncodedImage
 from torchdali.media.mask import EncodedMask
 from torchdali.transforms._beside import Beside
-from torchdali.transforms._lower import Chain, Lowered, ops_of
+from torchdali.transforms._lower import NOTHING, Chain, Lowered, ops_of
 from torchdali.transforms._op import DECODED, DECODED_FRAME, Form, Op, SizeError, form_of, size_of
 from torchdali.transforms._trace import Recipe, units
 from torchdali.transforms._walk import Unseen, Walk
@@ -66,6 +66,7 @@ class CpuShare:
         self._lowered: dict[tuple[int, ...], tuple[Any, Lowered]] = {}
         self._outlines: dict[int, Outline] = {}
         self._draws: dict[tuple[int, int, int], tuple[Keys, Units]] = {}
+        self._ends: dict[tuple[int, int], int] = {}
         self.targets: dict[int, torch.Tensor] = {}  # by id, those that are to go to the device
         # Hashing a recipe costs as much as the rest of a sample, so each gets a number.
         self.recipes: dict[Recipe, int] = {}
@@ -93,8 +94,15 @@ class CpuShare:
             return self._defer_among_others(transform, inputs)
         chain = self._chain_of(transform)
         if isinstance(image, Pending):
-            return self._advance(dataclasses.replace(image, _chain=image._chain + chain))
+            return self._advance(self._extended(image, chain))
         return self._start_on_copy(image, chain)
+
+    def _extended(self, pending: Pending, chain: Chain) -> Pending:
+        """An op's place keys its draws, so a second extension starts where the first has ended."""
+        key = pending._position, pending._leaf
+        gap = NOTHING * (self._ends.get(key, 0) - len(pending._chain))
+        self._ends[key] = len(whole := pending._chain + gap + chain)
+        return dataclasses.replace(pending, _chain=whole)
 
     def _defer_among_others(self, transform: Any, inputs: tuple[Any, ...]) -> Any:
         errors: list[DecodeError] = []  # raising one would end a dataset that is a generator

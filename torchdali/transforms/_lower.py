@@ -265,3 +265,4 @@ def reports(chain: Chain) -> bool:
 
 
 TO_TENSOR = lower(v2.PILToTensor())
+NOTHING = (Link(torch.nn.Identity(), Marker("nothing", True)),)

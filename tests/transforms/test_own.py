@@ -254,3 +254,9 @@ def test_the_plan(folder, kernel_device):
     assert "batch    OnGpu(neg) + CenterCrop(9), on your stream" in plan
     dataset = Calls(T.WithParams(then_image(v2.RandomIoUCrop())), annotated)
     assert "RandomIoUCrop + ToImage + WithParams" in loader_of(dataset, kernel_device).explain()
+
+
+@pytest.mark.parametrize("last", [T.Crop(abs), T.Rotate(abs, expand=True), v2.RandomIoUCrop()])
+def test_the_plan_gives_no_size_that_the_target_decides(folder, last):
+    dataset = datasets.ImageFolder(folder, then_image(v2.Resize((9, 9)), last))
+    assert "uint8 [4, 3, H, W]" in loader_of(dataset, "cpu", 4, None).explain()

@@ -44,7 +44,7 @@ class Rotate(RandomRotation):
     value_draws = 0
 
     def values(self, unit: Units, height: Ints, width: Ints) -> Floats:
-        return columns(height % 7 * 10.0)  # unlike angles, so that `expand` shows in the sizes
+        return columns(np.arange(len(unit)) % 2 * 45.0)
 
     def ask(self, key: Keys, size: Size, beside: Beside) -> list[float]:
         return [1.0, *_numbers(self, beside, "one finite angle in degrees", 1)]
@@ -58,7 +58,8 @@ class Crop(Op):
     fields: ClassVar[tuple[str, ...]] = "top", "left", "height", "width"
 
     def draw(self, unit: Units, height: Ints, width: Ints) -> Parameters:
-        return np.stack([0 * height, 0 * width, height, width], 1)
+        more = np.arange(len(unit)) % 2
+        return np.stack([0 * height, 0 * width, height + more, width + more], 1)
 
     def ask(self, key: Keys, size: Size, beside: Beside) -> list[float]:
         what = "a box of left, top, right and bottom"

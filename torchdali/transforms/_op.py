@@ -115,7 +115,7 @@ class Op:
         return v2_functional if self.v2 else v1_functional
 
     def draw(self, unit: Units, height: Ints, width: Ints) -> Parameters:
-        """With torchvision's distribution. An op that asks gives some that change nothing."""
+        """With torchvision's distribution. An op that asks gives examples, of unlike sizes."""
         return np.empty((len(unit), 0), np.int64)
 
     def ask(self, key: Keys, size: Callable[[], tuple[int, int]], beside: Any) -> list[float]:

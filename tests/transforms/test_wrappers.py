@@ -208,3 +208,44 @@ def test_a_registered_class_and_no_subclass_is_lowered(folder, kernel_device, mo
         lower(Mirror())
     with pytest.raises(TypeError, match="takes a class"):
         td.transforms.register_lowering(Mirror(), print)
+
+
+def without_target(self, x, y):
+    if y is None:
+        return x, y
+    return self.a(x, y)
+
+
+def matches(self, x):
+    match x:
+        case {"image": _}:
+            return self.b(x)
+    return self.a(x)
+
+
+def remembers(self, x):
+    global LAST
+    LAST = x
+    return self.a(x)
+
+
+def peeks(self, x):
+    return self.a(x) if len.__self__.__import__("random").random() < 2 else x
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        without_target,
+        lambda self, x: self.b(x) if (y := self.a(x)) is None else y,
+        lambda self, x: self.b(y) if (y := self.a(x)) is x else y,
+        lambda self, x: self.a(x) if self.a is self.a else self.b(x),
+        lambda self, x: self.a(x) if (x if self.b else self.a) is None else self.b(x),
+        matches,
+        remembers,
+        peeks,
+    ],
+)
+def test_what_a_stand_in_cannot_notice_is_refused(call):
+    made = wrapper(call)
+    assert Lowerer(call.__code__.co_argcount - 1)(made) == (Link(made),)

@@ -19,6 +19,11 @@ from torchdali.transforms._views import held
 
 _BUILTINS = {one.__name__: one for one in (range, len, list, tuple, dict, zip, enumerate, reversed)}
 _DATA = int, float, bool, str, type(None)
+# Other attributes of plain data lead to its class, and from there to anything.
+_METHODS = "append extend insert copy get items keys values".split()
+_LOOKUPS = "LOAD_ATTR", "LOAD_METHOD"
+# `try` and `with` could catch a refusal, and `match` looks at a type without asking the object.
+_UNNOTICED = "PUSH_EXC_INFO", "SETUP_FINALLY", "MATCH_", "STORE_GLOBAL", "DELETE_GLOBAL"
 
 
 class Views(NamedTuple):
@@ -144,7 +149,7 @@ def see_through(wrapper: Any, arity: int, read: list[Any]) -> list[Any] | None:
 
     `read` collects the objects that the result depends on.
     """
-    if (method := _method(wrapper)) is None or _has_handlers(method.__code__):
+    if (method := _method(wrapper)) is None or not _is_observable(method.__code__, wrapper):
         return None
     builtins = {name: one for name, one in _BUILTINS.items() if name not in method.__globals__}
     tracer, used = _Tracer(arity), list[_Call]()
@@ -161,8 +166,19 @@ def see_through(wrapper: Any, arity: int, read: list[Any]) -> list[Any] | None:
     return steps
 
 
-def _has_handlers(code: types.CodeType) -> bool:
-    """With `try` or `with`, it could catch a refusal and go another way."""
-    names = {one.opname for one in dis.get_instructions(code)}
+def _is_observable(code: types.CodeType, wrapper: Any) -> bool:
+    """Whether the stand-ins would notice all that the code can do."""
+    names = {*vars(wrapper), *vars(wrapper).get("_modules", ()), *_METHODS}
+    before: list[str] = []  # the instructions since the last place that a jump leads to
+    for one in dis.get_instructions(code):
+        name, before = one.opname, [] if one.is_jump_target else before
+        if name.startswith(_UNNOTICED) or (name in _LOOKUPS and one.argval not in names):
+            return False
+        # `is` calls no method. It is safe only between an attribute and a constant.
+        if name == "IS_OP" and before[-2:] != ["LOAD_ATTR", "LOAD_CONST"]:
+            return False
+        if name.endswith("_NONE") and before[-1:] != ["LOAD_ATTR"]:
+            return False
+        before.append(name)
     inner = (one for one in code.co_consts if isinstance(one, types.CodeType))
-    return bool(names & {"PUSH_EXC_INFO", "SETUP_FINALLY"}) or any(map(_has_handlers, inner))
+    return all(_is_observable(one, wrapper) for one in inner)

@@ -249,3 +249,25 @@ def peeks(self, x):
 def test_what_a_stand_in_cannot_notice_is_refused(call):
     made = wrapper(call)
     assert Lowerer(call.__code__.co_argcount - 1)(made) == (Link(made),)
+
+
+def grows(self, x):
+    steps = self.steps
+    steps += (self.a,)
+    return steps[-1](x)
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        wrapper(grows),
+        wrapper(lambda self, x: [step(x) for step in self.b] and self.a(x), b={SEEN.append: 1}),
+    ],
+)
+def test_a_changed_list_and_transforms_as_keys_are_refused(made):
+    assert lower(made) == (Link(made),) and len(made.steps) == 3 and not SEEN
+
+
+def test_a_list_compares_as_a_list():
+    made = wrapper(lambda self, x: self.a(x) if self.sizes == [1, 2] else self.b(x), sizes=[1, 2])
+    assert lower(made) == lower(made.a)

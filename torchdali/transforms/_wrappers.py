@@ -43,6 +43,14 @@ class _Call:
     after: _Call | None
 
 
+def _refuse(*_: Any) -> NoReturn:
+    raise TypeError("it does more than pass its image on")
+
+
+_CHANGES = "append extend insert __iadd__ __imul__ __setitem__ __delitem__".split()
+_FrozenList = type("FrozenList", (list,), dict.fromkeys(_CHANGES, _refuse))
+
+
 class _Tracer:
     def __init__(self, arity: int) -> None:
         self._arity = arity
@@ -50,13 +58,10 @@ class _Tracer:
         self.read: list[Any] = []
         self._origins: dict[int, tuple[Any, _Call | None, int]] = {}
 
-    def refuse(self, *_: Any) -> NoReturn:
-        raise TypeError("it does more than pass its image on")
-
     def opaque(self, **methods: Any) -> Any:
         """An object on which any operation but those is refused, or fails."""
         names = "getattribute setattr delattr bool eq ne hash repr str format iter len getitem call"
-        refusals = dict.fromkeys((f"__{name}__" for name in names.split()), self.refuse)
+        refusals = dict.fromkeys((f"__{name}__" for name in names.split()), _refuse)
         return type("StandIn", (), refusals | methods)()
 
     def results(self, call: _Call | None) -> tuple[Any, ...]:
@@ -66,21 +71,23 @@ class _Tracer:
 
     def origin(self, values: Any) -> _Call | None:
         """The call that gave just those."""
-        found = [self._origins.get(id(value)) or self.refuse() for value in values]
+        found = [self._origins.get(id(value)) or _refuse() for value in values]
         if [one[1:] for one in found] != [(found[0][1], at) for at in range(self._arity)]:
-            self.refuse()
+            _refuse()
         return found[0][1]
 
     def stand_in(self, value: Any) -> Any:
         if type(value) in _DATA:
             return value
-        if type(value) in (list, tuple, torch.nn.ModuleList):
-            self.read += [value] if isinstance(value, torch.nn.Module) else []
+        if type(value) is tuple:
             return tuple(map(self.stand_in, value))
-        if type(value) is dict:
+        if type(value) in (list, torch.nn.ModuleList):
+            self.read += [value] if isinstance(value, torch.nn.Module) else []
+            return _FrozenList(map(self.stand_in, value))
+        if type(value) is dict and all(type(key) in _DATA for key in value):
             return types.MappingProxyType({key: self.stand_in(one) for key, one in value.items()})
         if not callable(value):
-            self.refuse()
+            _refuse()
 
         def call(_: Any, *inputs: Any) -> Any:
             self.calls.append(_Call(value, self.origin(inputs)))
@@ -89,7 +96,7 @@ class _Tracer:
 
         # `if self.transform:` is common, and safe unless the object can be empty.
         plain = not (hasattr(value, "__len__") or hasattr(value, "__bool__"))
-        return self.opaque(__call__=call, __bool__=(lambda _: True) if plain else self.refuse)
+        return self.opaque(__call__=call, __bool__=(lambda _: True) if plain else _refuse)
 
     def holder(self, wrapper: Any) -> Any:
         own = {**vars(wrapper), **vars(wrapper).get("_modules", {})}
@@ -97,7 +104,7 @@ class _Tracer:
         def attribute(_: Any, name: str) -> Any:
             # A property or a method could do anything.
             if name not in own or hasattr(type(wrapper), name):
-                self.refuse()
+                _refuse()
             return self.stand_in(own[name])
 
         return self.opaque(__getattribute__=attribute)
@@ -122,11 +129,11 @@ class _Tracer:
         if self._is_leaf(result):
             return [result]
         parts = result.values() if type(result) is dict else result
-        return [leaf for part in parts or self.refuse() for leaf in self._leaves(part)]
+        return [leaf for part in parts or _refuse() for leaf in self._leaves(part)]
 
     def _way(self, leaf: Any) -> list[_Call]:
         if self._arity > 1 and type(leaf) is not tuple:
-            self.refuse()
+            _refuse()
         way, call = [], self.origin(leaf if self._arity > 1 else [leaf])
         while call is not None:
             way.append(call)

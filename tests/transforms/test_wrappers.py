@@ -271,3 +271,14 @@ def test_a_changed_list_and_transforms_as_keys_are_refused(made):
 def test_a_list_compares_as_a_list():
     made = wrapper(lambda self, x: self.a(x) if self.sizes == [1, 2] else self.b(x), sizes=[1, 2])
     assert lower(made) == lower(made.a)
+
+
+@pytest.mark.filterwarnings("ignore:torchdali has no kernel")
+def test_a_wrapper_that_takes_an_unknown_result_apart_is_called_itself(kernel_device):
+    def with_more(image, target):
+        return IMAGE(image), target, "more"
+
+    dataset = Calls(wrapper(lambda self, x, y: self.a(x, y)[:2], a=with_more), annotated)
+    assert_alike(samples_of(dataset, kernel_device), outside(dataset))
+    whole = wrapper(lambda self, x, y: self.a(x, y), a=then_image(with_more, FLIP))
+    assert Lowerer(2, False)(whole) == Lowerer(2, False)(whole.a)

@@ -191,7 +191,8 @@ class Lowerer:
         )
 
     def _wrapper(self, wrapper: Any) -> Chain | None:
-        if (steps := see_through(wrapper, self.arity, self.read)) is None:
+        steps = see_through(wrapper, self.arity, self.read, lambda t: not first_lowered(self(t)))
+        if steps is None:
             return None
         if not isinstance(steps[-1], Views):
             return self.sequence(steps)

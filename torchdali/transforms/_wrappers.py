@@ -10,6 +10,7 @@ from __future__ import annotations
 import dis
 import functools
 import types
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -41,6 +42,7 @@ class Views(NamedTuple):
 class _Call:
     transform: Any
     after: _Call | None
+    unpacked: bool = False
 
 
 def _refuse(*_: Any) -> NoReturn:
@@ -57,6 +59,7 @@ class _Tracer:
         self.calls: list[_Call] = []
         self.read: list[Any] = []
         self._origins: dict[int, tuple[Any, _Call | None, int]] = {}
+        self._packs: dict[int, tuple[Any, tuple[Any, ...]]] = {}
 
     def opaque(self, **methods: Any) -> Any:
         """An object on which any operation but those is refused, or fails."""
@@ -92,11 +95,20 @@ class _Tracer:
         def call(_: Any, *inputs: Any) -> Any:
             self.calls.append(_Call(value, self.origin(inputs)))
             results = self.results(self.calls[-1])
-            return results if self._arity > 1 else results[0]
+            return self._packed(self.calls[-1], results) if self._arity > 1 else results[0]
 
         # `if self.transform:` is common, and safe unless the object can be empty.
         plain = not (hasattr(value, "__len__") or hasattr(value, "__bool__"))
         return self.opaque(__call__=call, __bool__=(lambda _: True) if plain else _refuse)
+
+    def _packed(self, call: _Call, results: tuple[Any, ...]) -> Any:
+        def items() -> tuple[Any, ...]:
+            call.unpacked = True
+            return results
+
+        packed = self.opaque(__iter__=lambda _: iter(items()), __getitem__=lambda _, n: items()[n])
+        self._packs[id(packed)] = packed, results
+        return packed
 
     def holder(self, wrapper: Any) -> Any:
         own = {**vars(wrapper), **vars(wrapper).get("_modules", {})}
@@ -132,6 +144,7 @@ class _Tracer:
         return [leaf for part in parts or _refuse() for leaf in self._leaves(part)]
 
     def _way(self, leaf: Any) -> list[_Call]:
+        _, leaf = self._packs.get(id(leaf), (None, leaf))
         if self._arity > 1 and type(leaf) is not tuple:
             _refuse()
         way, call = [], self.origin(leaf if self._arity > 1 else [leaf])
@@ -151,7 +164,9 @@ def _method(wrapper: Any) -> Any:
     return method if isinstance(method, types.FunctionType) and not method.__closure__ else None
 
 
-def see_through(wrapper: Any, arity: int, read: list[Any]) -> list[Any] | None:
+def see_through(
+    wrapper: Any, arity: int, read: list[Any], is_known: Callable[[Any], bool]
+) -> list[Any] | None:
     """The transforms that a call with so many arguments comes to, or None if it does more.
 
     `read` collects the objects that the result depends on.
@@ -168,6 +183,9 @@ def see_through(wrapper: Any, arity: int, read: list[Any]) -> list[Any] | None:
         return None
     # A call that is used twice, or not at all, has no place in a tree.
     if not used or sorted(map(id, used)) != sorted(map(id, tracer.calls)):
+        return None
+    # An unknown callable may give more results than it takes, or fewer.
+    if not all(is_known(call.transform) for call in used if call.unpacked):
         return None
     read += wrapper, *tracer.read
     return steps

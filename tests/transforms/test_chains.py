@@ -15,10 +15,9 @@ from torchdali.cuda import chain, effects, work
 
 ours = td.transforms
 sides, chances = st.integers(1, 23), st.sampled_from([0.5, 1])
-modules, modes = (
-    st.sampled_from([v1, v2]),
-    st.sampled_from([Mode.NEAREST, Mode.BILINEAR, Mode.BICUBIC]),
-)
+modules = st.sampled_from([v1, v2])
+# Pillow truncates a bicubic warp, so on flat colour the last bit of its matrix shows as a level.
+modes = st.sampled_from([Mode.NEAREST, Mode.BILINEAR])
 
 
 def op(name, *arguments, **options):
@@ -30,7 +29,7 @@ def op(name, *arguments, **options):
 
 fills = st.sampled_from([0, 77])
 leaves = st.one_of(
-    op("Resize", st.tuples(sides, sides), modes),
+    op("Resize", st.tuples(sides, sides), modes | st.just(Mode.BICUBIC)),
     op("RandomResizedCrop", sides),
     op("CenterCrop", sides),
     op("RandomCrop", sides, pad_if_needed=st.just(True), fill=fills),

@@ -234,3 +234,14 @@ class Streamed(torch.utils.data.IterableDataset):
 def test_a_stream_goes_on_after_a_bad_file_with_targets(device):
     samples = samples_of(Streamed(), device, 3, on_error="skip")
     assert [target["id"] for _, target in samples] == [0, 3, 5]
+
+
+def test_a_datasets_own_seed_decides_an_iou_crop(device):
+    def arguments(index):
+        torch.manual_seed(5)
+        return annotated(0)
+
+    torch.manual_seed(0)
+    dataset = Calls(then_image(v2.RandomIoUCrop()), arguments)
+    with pytest.warns(UserWarning, match="seeds torch's generator itself"):
+        assert_alike(samples_of(dataset, device), outside(dataset))

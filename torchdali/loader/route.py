@@ -6,6 +6,7 @@ import itertools
 from dataclasses import dataclass
 
 from torchdali.loader.job import Slot
+from torchdali.transforms._asked import RandomIoUCrop
 from torchdali.transforms._lower import Chain, first_lowered, first_on_batch, ops_of, reports
 from torchdali.transforms._op import Form
 from torchdali.transforms._trace import Recipe, every_op, result_forms
@@ -23,7 +24,7 @@ class Outline:
         self.rest = ops_of(chain[self.end :])
         self.reports = reports(chain)
         every = list(every_op(ops_of(chain)))
-        self.is_random = any(op.draws for op in every)
+        self.is_random = any(op.draws or isinstance(op, RandomIoUCrop) for op in every)
         # Whether it makes an image of each NumPy array that is beside its own.
         self.takes_arrays = any(op.v2 and op.name in ("ToImage", "ToTensor") for op in every)
         # Whether each sample has work on the CPU even if it is only an image and a label.

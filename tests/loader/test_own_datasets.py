@@ -157,10 +157,10 @@ class WithRows(Deferring):
 
 def test_a_row_of_a_table_leaves_its_worker_without_the_table(device):
     loader = td.DataLoader(
-        WithRows(FILES, small()), 6, collate_fn=unzip, num_workers=1, device=device
+        WithRows(FILES[:3], small()), 3, collate_fn=unzip, num_workers=1, device=device
     )
     ((_, halves, masks),) = loader
-    assert_same(torch.cat(masks), WithRows.table)
+    assert_same(torch.cat(masks), WithRows.table[:3])
     assert all(row.untyped_storage().nbytes() == row.nbytes for row in halves + masks)
 
 

@@ -147,3 +147,13 @@ def test_under_both_loaders(folder, device, memory_format):
         assert_same(list(torch.utils.data.DataLoader(dataset, **options)), [expected])
         ours = td.DataLoader(dataset, **options, device=device, memory_format=memory_format)
         assert_same(list(ours), [expected])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("move_all", [False, True])
+def test_many_small_labels_keep_their_values(photo_paths, move_all):
+    labels = [{"a": torch.arange(n), "b": torch.full((n % 3, 2), n / 2)} for n in range(20)]
+    dataset = td.datasets.ImageList(photo_paths[:1] * 20, labels, v2.ToImage())
+    ((_, loaded),) = td.DataLoader(dataset, 20, collate_fn=td.list_collate, move_all=move_all)
+    torch.testing.assert_close(loaded, labels, rtol=0, atol=0, check_device=False)
+    assert all(one["a"].is_cuda if move_all else one["a"].is_pinned() for one in loaded[1:])

@@ -145,6 +145,9 @@ UPRIGHT = {
         v2.RandomOrder([v2.Pad((9, 0, 0, 3)), v2.RandomVerticalFlip(), v2.RandomIoUCrop(0.7)]),
         v2.RandomApply([v2.RandomResizedCrop(70, (0.5, 1))]),
     ),
+    "water": preset(ours.Water(6, 5, 0.1, 0.1)),
+    "sphere": preset(ours.Sphere(p=0.8)),
+    "jitter": preset(ours.Jitter(3)),
     "from the label": preset(
         ours.Crop(lambda target: (target["id"] - 5, -3, 50, 44)),
         ours.WarpAffine(lambda target: [[1.5, 0, target["id"]], [0, 1.25, -2]], (50, 90)),
@@ -154,7 +157,6 @@ WARPED = {
     "rotation": preset(v2.RandomRotation(40), ours.Rotate(lambda target: 5 * target["id"])),
     "perspective": preset(v2.RandomAffine(20, (0.1, 0.1), shear=9), v2.RandomPerspective(0.4)),
     "elastic": preset(v2.ElasticTransform(40.0, 3.0)),
-    "displaced": preset(ours.Water(3, 3, 0.1, 0.1), ours.Sphere(p=0.5), ours.Jitter()),
 }
 
 
@@ -172,7 +174,7 @@ def test_an_image_painted_from_its_targets_still_agrees_with_them(name, kernel_d
             large = shown.sum((1, 2)) > 40
             found = ops.masks_to_boxes(shown[large]) + torch.tensor([0, 0, 1, 1])
             torch.testing.assert_close(found, target["boxes"][large], atol=1.01, rtol=0)
-        for label in target["labels"] if name != "displaced" else ():  # a field has no inverse
+        for label in target["labels"]:
             x, y = target["points"][label].long()
             if 0 < y < image.shape[1] - 1 and 0 < x < image.shape[2] - 1:
                 assert image[label, y, x] > 127

@@ -150,10 +150,8 @@ class RandomIoUCrop(Crop):
 
     def ask(self, key: Keys, size: Size, beside: Beside) -> list[float]:
         boxes = [one for one in beside.targets() if isinstance(one, tv_tensors.BoundingBoxes)]
-        if len(boxes) != 1:
-            raise TypeError(
-                f"{self.name} needs one BoundingBoxes beside the image, not {len(boxes)}."
-            )
+        if not boxes:
+            raise TypeError(f"{self.name} needs BoundingBoxes beside the image, and got none.")
         corners, (height, width) = _corners(boxes[0]), size()
         for first in range(0, _ROUNDS, _ROUNDS_AT_ONCE):
             unit = uniform(

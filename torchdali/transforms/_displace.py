@@ -8,7 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torchvision.transforms.v2.functional import gaussian_blur, get_size
+from torchvision import tv_tensors
+from torchvision.transforms.v2.functional import (
+    convert_bounding_box_format,
+    gaussian_blur,
+    get_size,
+)
 
 from torchdali.core.draws import Floats, Ints, Units, seeds, unit_noise
 from torchdali.transforms._blur import check_reflection
@@ -100,7 +105,48 @@ class ElasticTransform(_Displacing):
 
 
 @dataclass(frozen=True)
-class Jitter(_Displacing):
+class _Tracked(_Displacing):
+    """Boxes and keypoints go to the pixels that show them.
+
+    torchvision takes the field's negative for its inverse, which holds only for small fields.
+    """
+
+    def displace(self, image: Any, field: torch.Tensor) -> Any:
+        if not hasattr(image, "canvas_size"):
+            return super().displace(image, field)
+        shown = field.numpy() + np.stack(_grid(*field.shape[1:])) + 0.5
+        plain = image.as_subclass(torch.Tensor)
+        if not isinstance(image, tv_tensors.BoundingBoxes):
+            points = [_point_showing(shown, one) for one in plain.reshape(-1, 2).tolist()]
+            return tv_tensors.wrap(plain.new_tensor(points).view(plain.shape), like=image)
+        if plain.shape[-1] != 4:
+            raise TypeError(f"{self.name} takes no rotated boxes. Convert them to XYXY first.")
+        upright, convert = tv_tensors.BoundingBoxFormat.XYXY, convert_bounding_box_format
+        boxes = [
+            _box_showing(shown, *box) for box in convert(plain, image.format, upright).tolist()
+        ]
+        moved = convert(plain.new_tensor(boxes).view(plain.shape), upright, image.format)
+        return tv_tensors.wrap(moved, like=image)
+
+
+def _box_showing(shown: Any, left: float, top: float, right: float, bottom: float) -> list[int]:
+    """An empty one if no pixel shows it, for SanitizeBoundingBoxes to drop."""
+    x, y = shown
+    rows, columns = ((left <= x) & (x < right) & (top <= y) & (y < bottom)).nonzero()
+    if not len(rows):
+        return [0, 0, 0, 0]
+    return [int(one) for one in (columns.min(), rows[0], columns.max() + 1, rows[-1] + 1)]
+
+
+def _point_showing(shown: Any, point: list[float]) -> list[float]:
+    """One outside the image if no pixel shows anything near it."""
+    distances = np.hypot(shown[0] - point[0], shown[1] - point[1])
+    y, x = divmod(int(distances.argmin()), distances.shape[1])
+    return [x + 0.5, y + 0.5] if distances[y, x] <= 2 else [-1, -1]
+
+
+@dataclass(frozen=True)
+class Jitter(_Tracked):
     degree: int
     value_names = ("seed",)
 
@@ -115,7 +161,7 @@ class Jitter(_Displacing):
 
 
 @dataclass(frozen=True)
-class Water(_Displacing):
+class Water(_Tracked):
     waves: tuple[float, ...]  # amplitude, frequency and phase for x, then for y
 
     def field(self, height: int, width: int, *values: float) -> torch.Tensor:
@@ -128,7 +174,7 @@ class Water(_Displacing):
 
 
 @dataclass(frozen=True)
-class Sphere(_Displacing):
+class Sphere(_Tracked):
     def field(self, height: int, width: int, *values: float) -> torch.Tensor:
         x, y = _grid(height, width)
         offset = np.stack([x + (1 - width) / 2, y + (1 - height) / 2])

@@ -11,7 +11,7 @@ from torchdali.core.draws import Ints
 from torchdali.core.outcome import Piece
 from torchdali.cuda import work
 from torchdali.cuda.gpu import Gpu
-from torchdali.cuda.program import Program
+from torchdali.cuda.program import Program, Request
 from torchdali.cuda.work import Group, Images
 from torchdali.native.abi import raw
 from torchdali.transforms._op import SizeError
@@ -40,7 +40,7 @@ def _plan(gpu: Gpu, group: Group, images: Images, variant: Variant) -> _Planned:
     except SizeError as error:
         raise SizeError(error.row % count, str(error)) from None
     forms = recipe.form.dtype, traced.form
-    program = Program(gpu, traced.steps, (height, width), orientation, *forms)
+    program = Program(gpu, Request(traced.steps, (height, width), orientation, *forms))
     return _Planned(variant.views, traced, program)
 
 

@@ -18,7 +18,18 @@ from torchdali.native.abi import raw
 from torchdali.transforms._op import Form
 from torchdali.transforms._steps import Effect, Math, Step, as_effect, part_of, size_after
 
-Sizes = tuple[Ints, Ints]
+
+class Request(NamedTuple):
+    steps: list[Step]
+    sizes: tuple[Ints, Ints]  # upright
+    orientation: Ints
+    dtype: torch.dtype  # of the images
+    result: Form
+
+    def part(self, start: int, stop: int) -> Request:
+        height, width, orientation = (one[start:stop] for one in (*self.sizes, self.orientation))
+        steps = [part_of(step, start, stop) for step in self.steps]
+        return Request(steps, (height, width), orientation, self.dtype, self.result)
 
 
 def _runs(steps: list[Step]) -> list[list[Any]]:
@@ -58,15 +69,8 @@ class _Between(NamedTuple):
 
 
 class _Part:
-    def __init__(
-        self,
-        gpu: Gpu,
-        steps: list[Step],
-        sizes: Sizes,
-        orientation: Ints,
-        dtype: torch.dtype,
-        result: Form,
-    ) -> None:
+    def __init__(self, gpu: Gpu, request: Request) -> None:
+        steps, sizes, orientation, dtype, result = request
         self._gpu, self.scratch_size = gpu, 0
         self._turns: list[tuple[Any, _Between | None]] = []
         runs, held = _runs(steps), 0
@@ -102,35 +106,23 @@ class _Part:
                 sources = work.planar(addresses, plane, between.width, between.value_bytes)
 
 
-def _parts(
-    gpu: Gpu, steps: list[Step], sizes: Sizes, orientation: Ints, dtype: torch.dtype, result: Form
-) -> Iterator[_Part]:
-    whole, count = _Part(gpu, steps, sizes, orientation, dtype, result), len(orientation)
+def _parts(gpu: Gpu, request: Request) -> Iterator[_Part]:
+    whole, count = _Part(gpu, request), len(request.orientation)
     pieces = min(-(-whole.scratch_size // work.SCRATCH_BYTES), count)
     if pieces < 2:
         yield whole
         return
     for number in range(pieces):
-        own = slice(count * number // pieces, count * (number + 1) // pieces)
-        some = [part_of(step, own.start, own.stop) for step in steps]
         yield from _parts(
-            gpu, some, (sizes[0][own], sizes[1][own]), orientation[own], dtype, result
+            gpu, request.part(count * number // pieces, count * (number + 1) // pieces)
         )
 
 
 class Program:
-    """It needs the images' upright sizes, and no pixels until `launch`."""
+    """It needs no pixels until `launch`."""
 
-    def __init__(
-        self,
-        gpu: Gpu,
-        steps: list[Step],
-        sizes: Sizes,
-        orientation: Ints,
-        dtype: torch.dtype,
-        result: Form,
-    ) -> None:
-        self._parts = list(_parts(gpu, steps, sizes, orientation, dtype, result))
+    def __init__(self, gpu: Gpu, request: Request) -> None:
+        self._parts = list(_parts(gpu, request))
         windows = [part.windows for part in self._parts]
         # What it reads of each image as that is stored: left, top, right and bottom.
         self.windows = np.concatenate(windows) if windows[1:] else windows[0]

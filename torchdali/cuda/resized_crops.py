@@ -12,7 +12,7 @@ import torch
 from torchdali.core.draws import Ints
 from torchdali.cuda import work
 from torchdali.cuda.gpu import Gpu
-from torchdali.cuda.program import Program
+from torchdali.cuda.program import Program, Request
 from torchdali.transforms._op import Form
 from torchdali.transforms._steps import Crop, Flip, Resample, Step
 
@@ -39,5 +39,5 @@ def resized_crops(
     resample = Resample(new_height, new_width, look.interpolation, True, "pillow", torch.uint8)
     steps = [Crop(*boxes.T), resample, Flip(False, flips), *look.math]
     form = Form("tensor", result.dtype, 3)
-    program = Program(gpu, steps, (height, width), np.ones(count, np.int64), torch.uint8, form)
-    program.launch(work.of_tensors(images), work.targets_in(result))
+    request = Request(steps, (height, width), np.ones(count, np.int64), torch.uint8, form)
+    Program(gpu, request).launch(work.of_tensors(images), work.targets_in(result))

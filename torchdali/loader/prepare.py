@@ -66,7 +66,7 @@ class Preparation:
         self.samples.append(self._fail(error))
 
     def finish(self) -> Job:
-        job, recipes = self._job, list(self.share.recipes)
+        job, recipes = self._job, list(self.share.runner.recipes)
         for (number, encoded, exif_transpose, layout, *_), members in self._groups.items():
             slots, items, names, positions, leaves = map(list, zip(*members, strict=True))
             rows = items, names, np.array(slots), image_keys(job.task.key, positions, leaves)
@@ -109,10 +109,10 @@ class Preparation:
         if isinstance(pending._value, DecodeError):
             return self._fail(pending._value)
         self._given.update(pending._given or ())
-        outline = self.share.outline(pending._chain)
+        outline = self.share.runner.outline(pending._chain)
         # A clip's layout comes last.
         layout = pending._layout and ("TCHW" if outline.rest else pending._layout)
-        if (number := self.share.recipe_number(pending)) is None:
+        if (number := self.share.runner.recipe_number(pending)) is None:
             value = laid_out(pending._value, layout) if layout else pending._value
             slots = self._keep_all(value, bool(outline.rest))
         else:

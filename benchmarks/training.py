@@ -9,7 +9,7 @@ from torchvision.datasets import ImageFolder
 from benchmarks import dali
 from benchmarks.loaders import ours
 from benchmarks.measure import timed
-from benchmarks.workload import recipe
+from benchmarks.workload import BATCH, recipe
 
 # The best setting for loading alone need not be the best beside a model.
 DALI_SETTINGS = [(4, 1.0), (12, 0.75)]
@@ -42,6 +42,16 @@ def _runs(train, batches, model, runs):
     return [timed(lambda: train(batches, _STEPS[model])) for _ in range(runs)]
 
 
+def _launches_only(batches):
+    """Steps of two images, which leave the GPU idle and so show what the host alone allows."""
+    return ((images[:2], labels[:2]) for images, labels in batches)
+
+
+def _host_runs(train, batches, runs):
+    own = _runs(train, _launches_only(batches), "resnet18", runs)
+    return [run | {"rate": run["rate"] * BATCH / 2} for run in own]
+
+
 def with_ours(workload):
     """The feeds take turns, so that a drift of the GPU's clock touches all alike."""
     dataset = ImageFolder(workload.root, recipe())
@@ -55,11 +65,16 @@ def with_ours(workload):
         train = _trainer(model)
         for name, feed in list(feeds.items()) * workload.runs:
             results.setdefault(f"{model}, {name}", []).extend(_runs(train, iter(feed), model, 1))
+        for name in ("on the GPU", "auto") * workload.runs if model == "resnet18" else ():
+            results.setdefault(f"host alone, {name}", []).extend(_host_runs(train, feeds[name], 1))
     return results
 
 
 def with_dali(workload, setting):
     batches = dali.batches(workload.root, *setting, channels_last=True)
     first = next(batches)  # so that DALI starts on an idle GPU, as our loader does
-    runs = _runs(_trainer("resnet18"), itertools.chain([first], batches), "resnet18", workload.runs)
-    return {f"resnet18, DALI {setting}": runs}
+    train, batches = _trainer("resnet18"), itertools.chain([first], batches)
+    return {
+        f"resnet18, DALI {setting}": _runs(train, batches, "resnet18", workload.runs),
+        f"host alone, DALI {setting}": _host_runs(train, batches, workload.runs),
+    }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -112,10 +113,8 @@ def _parts(gpu: Gpu, request: Request) -> Iterator[_Part]:
     if pieces < 2:
         yield whole
         return
-    for number in range(pieces):
-        yield from _parts(
-            gpu, request.part(count * number // pieces, count * (number + 1) // pieces)
-        )
+    for start, stop in itertools.pairwise(count * n // pieces for n in range(pieces + 1)):
+        yield from _parts(gpu, request.part(start, stop))
 
 
 class Program:

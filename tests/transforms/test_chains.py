@@ -131,3 +131,29 @@ def test_neighbouring_per_pixel_ops_share_a_launch(launches):
     more = v2.RandomSolarize(99), v2.ColorJitter(0.4, 0, 0.4, 0.1), v2.RandomGrayscale()
     alone = launches([v2.RandomInvert(1), v2.ToImage()], 16)
     assert launches([v2.RandomInvert(1), *more, *FINISH, v2.RandomErasing()], 16) == alone
+
+
+to_floats, to_bytes = v2.ToDtype(torch.float32, True), v2.ToDtype(torch.uint8, True)
+moves = st.lists(
+    st.sampled_from([v2.RandomCrop(9), v2.RandomHorizontalFlip(), v2.Pad(1), v2.RandomInvert()]),
+    max_size=3,
+)
+converting = st.builds(
+    lambda a, b, c: v2.Compose(
+        [*a, to_floats, v2.Normalize([0], [2]), *b, to_bytes, *c, to_floats]
+    ),
+    moves,
+    st.just([]) | moves,
+    moves,
+)
+
+
+@pytest.mark.filterwarnings("ignore:The transforms of .* ran on the CPU")
+@settings(max_examples=60)
+@given(
+    st.lists(converting | moves.map(lambda a: v2.Compose([*a, to_floats])), min_size=2, max_size=3)
+)
+def test_branches_that_convert(kernel_device, branches):
+    transform = v2.Compose([v2.ToImage(), v2.RandomChoice(branches), v2.CenterCrop(8)])
+    dataset = images_through(transform, [(12, 14)] * 9, "RGB")
+    assert_alike(samples_of(dataset, kernel_device), samples_of(dataset, "cpu"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from torchdali.core.draws import Ints, Keys, Units, chosen, derive
-from torchdali.transforms._op import Form, Op
+from torchdali.transforms._effect import EffectOp
+from torchdali.transforms._op import Form, Op, PixelOp
 
 Branch = tuple[Op, ...]
 _FIRST_BRANCH = 1 << 20  # keys a branch apart from the op's own numbers
@@ -35,7 +37,10 @@ class Container(Op):
     def fields(self) -> tuple[str, ...]:
         return ("branch",)
 
+    @functools.lru_cache(maxsize=256)  # noqa: B019
     def form_after(self, form: Form) -> Form:
+        for branch in self.branches:
+            _check_dtype(branch, form, form.dtype)
         forms = {form_through(branch, form) for branch in self.branches}
         if len(forms | self._other_forms(form)) > 1:
             raise TypeError(f"the type of the result of {self.name} depends on the draw")
@@ -43,6 +48,17 @@ class Container(Op):
 
     def _other_forms(self, form: Form) -> set[Form]:
         return {form}
+
+
+def _check_dtype(ops: Branch, form: Form, dtype: Any) -> None:
+    """The branches share their crops and resizes, which take one dtype for the whole batch."""
+    for op in ops:
+        if isinstance(op, Container):
+            for branch in op.branches:
+                _check_dtype(branch, form, dtype)
+        elif form.dtype != dtype and not isinstance(op, (EffectOp, PixelOp)):
+            raise TypeError(f"{op.name} comes after a conversion within a container")
+        form = op.form_after(form)
 
 
 @dataclass(frozen=True)

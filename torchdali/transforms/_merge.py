@@ -1,7 +1,8 @@
 """Making one list of steps for a batch from those of a container's branches.
 
 Steps of one kind share a place, so that a choice among ten resizes is one resize. An image whose
-branch has no step at a place gets one that changes nothing.
+branch has no step at a place gets one that changes nothing. The effects that end the branches come
+last, so that all images still have one dtype wherever they are cropped or resized.
 """
 
 from __future__ import annotations
@@ -27,10 +28,13 @@ def merged(
     """From each branch's rows and steps. Also gives the sizes afterwards."""
     kinds: list[Any] = []
     places: list[list[tuple[Ints, Any]]] = []
-    for rows, steps in branches:
+    last: list[tuple[Ints, Any]] = []
+    for rows, given in branches:
+        steps: list[Step] = [as_effect(one) if isinstance(one, Math) else one for one in given]
+        end = max((at for at, one in enumerate(steps, 1) if not isinstance(one, Effect)), default=0)
+        last += ((rows, effect) for effect in steps[end:])
         at = 0
-        for given in steps:
-            step: Step = as_effect(given) if isinstance(given, Math) else given
+        for step in steps[:end]:
             if (kind := _kind(step)) not in kinds[at:]:
                 kinds.append(kind)
                 places.append([])
@@ -39,7 +43,7 @@ def merged(
             at += kind is not Effect  # one place holds any number of effects
 
     result: list[Step] = []
-    for kind, members in zip(kinds, places, strict=True):
+    for kind, members in zip([*kinds, Effect], [*places, last], strict=True):
         if kind is Effect:
             steps = [effect.among(rows) for rows, effect in members]
         else:

@@ -80,12 +80,24 @@ TD_INLINE Colour sampled_by_torch(const Instruction& by, const Picture& source, 
   });
 }
 
+// Where it only scales and shifts, Pillow steps along the axis, and the rounding that builds up
+// decides ties.
+TD_INLINE double stepped(double scale, double shift, int position) {
+  double at = scale * (position + 0.5) + shift;
+  if (fabs(at - rint(at)) > 1e-6) return at;
+  at = shift + scale * 0.5;
+  for (int i = 0; i < position; ++i) at += scale;
+  return at;
+}
+
 // (x, y) is a pixel of a result of that width and height.
 TD_INLINE Colour warped(const Instruction& by, const Picture& source, int x, int y, int width,
                         int height) {
   const bool affine = by.code == TD_AFFINE;
   if (by.arithmetic == TD_PILLOW) {
     const double* m = by.exact;
+    if (affine && by.filter == TD_NEAREST && by.value[9] == 0 && m[1] == 0 && m[3] == 0)
+      return sampled_by_pillow(by, source, stepped(m[0], m[2], x), stepped(m[4], m[5], y));
     const double half = affine && by.value[9] != 0 ? 0.0 : 0.5, u = x + half, v = y + half;
     const double across = m[0] * u + m[1] * v + m[2], down = m[3] * u + m[4] * v + m[5];
     const double depth = affine ? 1.0 : m[6] * u + m[7] * v + 1;

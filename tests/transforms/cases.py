@@ -83,6 +83,12 @@ CASES = {
         lambda T: T.RandomRotation(40, center=(5, 9), fill=FILL), WARP, starts=BYTES
     ),
     "RandomAffine-center": Case(lambda T: T.RandomAffine(20, shear=9, center=(9, 2)), WARP),
+    **{
+        f"RandomAffine-by-{scale}": Case(
+            lambda T, scale=scale: T.RandomAffine(0, scale=(scale, scale)), WARP
+        )
+        for scale in (1.2, 1.5)
+    },
     "RandomAffine-scale": Case(lambda T: T.RandomAffine(0, (0.3, 0.3), (0.5, 2)), WARP),
     "ElasticTransform": Case(lambda T: T.ElasticTransform(sigma=2.0), WARP, WARP),
     "ElasticTransform-uneven": Case(
@@ -126,6 +132,15 @@ CASES = {
             [T.Resize(20), T.Compose([T.RandomVerticalFlip(), T.Resize(41)]), T.RandomInvert(1)],
             [1, 2, 3],
         )
+    ),
+    "RandomChoice-converting": Case(
+        lambda T: T.RandomChoice(
+            [
+                T.Compose([T.Resize(32), T.CenterCrop(24), T.RandomInvert(), T.ToTensor()]),
+                T.Compose([T.RandomResizedCrop(24), T.ToTensor(), T.Normalize([0.5], [0.3])]),
+            ]
+        ),
+        starts=("pil",),
     ),
     "RandomOrder": Case(
         lambda T: T.RandomOrder([T.Pad(3), T.RandomInvert(1), T.RandomApply([T.CenterCrop(22)])]),

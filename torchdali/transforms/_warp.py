@@ -28,6 +28,11 @@ from torchdali.transforms._steps import Effect, Manner
 Range = tuple[float, float]
 
 
+def _single(values: Floats) -> Floats:
+    """torchvision draws in float32. For a range of one value, that decides the nearest pixels."""
+    return values.astype(np.float32).astype(float)
+
+
 @dataclass(frozen=True)
 class Sampling(EffectOp):
     """An op that reads between pixels, and outside the image."""
@@ -66,7 +71,7 @@ class RandomRotation(Sampling):
     value_names = ("angle",)
 
     def values(self, unit: Units, height: Ints, width: Ints) -> Floats:
-        return between(unit, self.degrees)
+        return _single(between(unit, self.degrees))
 
     def apply(self, image: Any, *values: float) -> Any:
         options = self.options(image) | {"center": self.center and list(self.center)}
@@ -106,7 +111,7 @@ class RandomAffine(Sampling):
         x, y = np.rint(between(unit[:, 1:3], (-reach, reach))).T
         shear = map(between, unit[:, 4:].T, self.shear)
         angle, scale = between(unit[:, 0], self.degrees), between(unit[:, 3], self.scale)
-        return columns(angle, x, y, scale, *shear)
+        return _single(columns(angle, x, y, scale, *shear))
 
     def apply(self, image: Any, *values: float) -> Any:
         angle, x, y, scale, *shear = values

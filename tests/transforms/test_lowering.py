@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torchvision import transforms as v1
@@ -41,6 +42,10 @@ def patched():
         v2.ToDtype(torch.float64),
         v1.Normalize(torch.zeros(3, 8, 8), torch.ones(3, 8, 8)),
         v2.JPEG(50),
+        v2.RandomInvert(np.array(1.0)),
+        v2.RandomSolarize(-5),
+        v1.RandomPosterize(3.0),
+        v2.AugMix(mixture_width=0),
     ],
     ids=lambda transform: type(transform).__name__,
 )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFilter
-from torchvision import datasets
+from torchvision import datasets, tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
@@ -260,3 +260,9 @@ def test_the_plan(folder, kernel_device):
 def test_the_plan_gives_no_size_that_the_target_decides(folder, last):
     dataset = datasets.ImageFolder(folder, then_image(v2.Resize((9, 9)), last))
     assert "uint8 [4, 3, H, W]" in loader_of(dataset, "cpu", 4, None).explain()
+
+
+def test_on_gpu_outside_the_loader_leaves_other_tensors_alone():
+    sample = {"image": tv_tensors.Image(torch.zeros(3, 2, 2)), "heat": torch.zeros(2, 2, 2)}
+    result = td.transforms.OnGpu(lambda x: x + 1)(sample)
+    assert (result["image"].sum(), result["heat"].sum()) == (12, 0)

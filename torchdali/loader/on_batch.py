@@ -56,7 +56,7 @@ def _by_kernels(
     rest: Rest, batch: torch.Tensor, options: Options
 ) -> tuple[torch.Tensor, bool] | None:
     form = form_of(batch[0], bool(rest.layout))
-    on_gpu = options.on_gpu and batch.device.type == options.device.type
+    on_gpu = options.on_gpu and batch.device == torch.empty(0, device=options.device).device
     if not (on_gpu and form) or any(isinstance(op, Subsample) for op in rest.ops):
         return None
     if not result_forms(recipe := Recipe(rest.ops, rest.first, form)):
@@ -69,7 +69,8 @@ def _by_kernels(
     names = [f"the result of OnGpu, row {row}" for row in range(len(batch))]
     columns = [batch[0]], names, np.arange(len(batch)), rest.keys
     group = Group(recipe, False, False, *columns, rest.layout, given=rest.given)
-    piece, *others = augment(gpu_for(options.device), group, images, torch.contiguous_format)
+    with torch.cuda.device_of(batch):  # the library would leave that GPU the current one
+        piece, *others = augment(gpu_for(options.device), group, images, torch.contiguous_format)
     if others:
         raise ValueError(_SIZES)
     return piece.pixels.view(*batch.shape[:-3], *piece.pixels.shape[1:]), piece.tv_image

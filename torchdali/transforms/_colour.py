@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -187,8 +188,11 @@ class ColorTwist(EffectOp):
 
 
 def _adjust(code: str, setting: str | None = None) -> Lowering:
-    def lowering(transform: Any, v2: bool) -> Op:
+    def lowering(transform: Any, v2: bool) -> Op | None:
         settings = (getattr(transform, setting),) if setting else ()
+        kind = Integral if code == "posterize" else Real
+        if not all(isinstance(one, kind) and float(one) >= 0 for one in settings):
+            return None
         return Adjust(type(transform).__name__, v2, code, settings, probability=transform.p)
 
     return lowering

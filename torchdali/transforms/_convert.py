@@ -63,7 +63,7 @@ class ToDtype(PixelOp):
         return image if dtype is None else self.functional.to_dtype(image, dtype, self.scale)
 
     def follow(self, beside: Any, *parameters: Any) -> None:
-        if isinstance(self.source.dtype, dict):
+        if isinstance(self.source.dtype, dict) or self.name.startswith("Convert"):
             beside.change(lambda target: self.source.transform(target, {}))
 
     def steps(self, parameters: Ints, height: Ints, width: Ints, form: Form) -> list[Step]:

@@ -145,7 +145,7 @@ class Lowerer:
         elif kind in LOWERINGS:
             lowering, is_v2 = LOWERINGS[kind]
             op = lowering(transform, is_v2)
-            chain = (Link(transform, op and replace(op, source=transform)),)
+            chain = (_link(transform, op),)
         elif kind in SEQUENCES:
             fits = self.arity == 1 or issubclass(kind, v2.Transform)
             chain = self.sequence(SEQUENCES[kind](transform)) if fits else None
@@ -153,7 +153,7 @@ class Lowerer:
             chain = self._container(transform)
         elif _timm.knows(kind):
             op = _timm.lowered(transform, self.read)
-            chain = (Link(transform, op and replace(op, source=transform)),)
+            chain = (_link(transform, op),)
         elif "_lowered" in vars(kind):
             chain = transform._lowered(self)
         else:
@@ -175,7 +175,7 @@ class Lowerer:
             return (Link(transform, None, inside),)
         lowering, is_v2 = CONTAINERS[type(transform)]
         op = lowering(transform, is_v2, list(map(ops_of, chains))) if chains else None
-        return (Link(transform, op and replace(op, source=transform)),)
+        return (_link(transform, op),)
 
     def split(self, transform: Any, chains: list[Chain], holder: Any = tuple) -> Link:
         if inside := _unfit(chains, lambda op: not isinstance(op, Marker)):
@@ -204,6 +204,14 @@ class Lowerer:
             return self.sequence(steps)
         split = self.split(views, list(map(self._with_views, views.branches)), views.holder)
         return *self.sequence([*steps[:-1], None]), split
+
+
+def _link(transform: Any, op: Op | None) -> Link:
+    try:
+        hash(op)
+    except TypeError:  # a setting is an array
+        op = None
+    return Link(transform, op and replace(op, source=transform))
 
 
 def _unfit(chains: list[Chain], fits: Callable[[Op], bool]) -> tuple[str, ...]:

@@ -310,7 +310,9 @@ class OnGpu(_Own):
 
         # After a `MultiView` it gets several plain tensors, of which v2 would change only one.
         views, *rest = inputs
-        return super().forward(tree_map(view_by_view, views), *rest)
+        if all(type(one) is torch.Tensor for one in _beside(self, inputs).images):
+            views = tree_map(view_by_view, views)
+        return super().forward(views, *rest)
 
     def _ops(self) -> list[Op]:
         name = getattr(self.function, "__name__", type(self.function).__name__)

@@ -263,5 +263,5 @@ LOWERINGS: dict[str, Lowering] = {
         RandAugment, lambda t: (Space(type(t), t.num_magnitude_bins), 1, None)
     ),
     "AutoAugment": sampling(AutoAugment, _auto_augment),
-    "AugMix": sampling(AugMix, _aug_mix),
+    "AugMix": lambda t, v2: sampling(AugMix, _aug_mix)(t, v2) if t.mixture_width > 0 else None,
 }

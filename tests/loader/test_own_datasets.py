@@ -124,7 +124,7 @@ class Paired(Deferring):
 
 
 def test_a_dataset_that_seeds_its_own_draws_gets_them(device):
-    with pytest.warns(UserWarning, match="seeds torch's generator itself"):
+    with pytest.warns(UserWarning, match="resets a global generator"):
         assert_as_torch(Paired(FILES, train_recipe(size=8)), device, 2)
 
 

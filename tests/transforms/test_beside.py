@@ -1,5 +1,7 @@
 """What a deferred transform may be given beside its image, and what happens when that is bad."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -243,5 +245,83 @@ def test_a_datasets_own_seed_decides_an_iou_crop(device):
 
     torch.manual_seed(0)
     dataset = Calls(then_image(v2.RandomIoUCrop()), arguments)
-    with pytest.warns(UserWarning, match="seeds torch's generator itself"):
+    with pytest.warns(UserWarning, match="resets a global generator"):
         assert_alike(samples_of(dataset, device), outside(dataset))
+
+
+class Using(Calls):
+    """Sample i is `arguments(defer(transform), i)`."""
+
+    def __getitem__(self, index):
+        return self.arguments(self.transform, index)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda image: torch.tensor(image.shape),
+        lambda image: 1 - image / 255,
+        lambda image: image[:2].float(),
+        lambda image: torch.cat([image, image]),
+        lambda image: torch.from_numpy(np.asarray(image)),
+        lambda image: v2.Pad(1)(image),
+        lambda image: image.add_(1),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The dataset uses the image", "ignore:__array__ impl")
+def test_a_dataset_may_go_on_with_an_image_that_came_with_a_target(use, device):
+    def sample(transform, index):
+        image, target = transform(*annotated(index))
+        return use(image), image, target
+
+    dataset = Using(then_image(v2.RandomHorizontalFlip(1), v2.CenterCrop(30)), sample)
+    loader = loader_of(dataset, device)
+    assert_alike(next(iter(loader)), outside(dataset))
+    assert ("uses the image" in loader.explain()) == (device != "cpu")
+
+
+def by_state(transform, index):
+    state = torch.get_rng_state()
+    first = transform(photo(index))
+    torch.set_rng_state(state)
+    return first, transform(photo(index))
+
+
+def by_fork(transform, index):
+    with torch.random.fork_rng(devices=[]):
+        first = transform(photo(index))
+    return first, transform(photo(index))
+
+
+def by_pythons_seed(transform, index):
+    random.seed(index)
+    first = transform(photo(index))
+    random.seed(index)
+    return first, transform(photo(index))
+
+
+@pytest.mark.parametrize(
+    "sample, step",
+    [
+        (by_state, v1.RandomRotation(90)),
+        (by_fork, v2.RandomCrop(9)),
+        (by_pythons_seed, v1.RandomChoice([v1.Pad(size) for size in range(9)])),
+    ],
+)
+def test_a_reset_generator_still_gives_two_calls_one_draw(sample, step, device):
+    with pytest.warns(UserWarning, match="resets a global generator"):
+        samples = samples_of(Using(then_image(step), sample, 8), device)
+    assert_alike(*map(list, zip(*samples, strict=True)))
+
+
+def test_pythons_seed_does_not_slow_what_draws_from_torch(kernel_device):
+    loader = loader_of(Using(then_image(v2.RandomCrop(9)), by_pythons_seed), kernel_device)
+    assert len(list(loader)) == 1 and loader.stats()["augmented"] == {"gpu": 8, "cpu": 0}
+
+
+def test_convert_image_dtype_reaches_targets_as_in_torchvision(device):
+    def pair(index):
+        return encoded(index), target_of(index)["masks"]
+
+    dataset = Calls(v2.Compose([v2.ToImage(), v2.ConvertImageDtype()]), pair)
+    assert_alike(samples_of(dataset, device), outside(dataset))

@@ -36,9 +36,14 @@ _KEPT_ON_CPU = (
     f"{_MAX_SENT_CLIP_BYTES >> 20} MB a clip unless they are still encoded, in a chain that ends "
     "in a tensor. docs/transforms.md has the other limits, and loader.stats() counts such samples."
 )
+_USED = (
+    "The dataset uses the image that defer(transform)(image, target) gives, so that is made on the "
+    "CPU, at the speed of torch's loader. Return it as it is, and move later steps into the "
+    "transform."
+)
 _RESEEDED = (
-    "The dataset seeds torch's generator itself. So that its seeds keep their effect, its random "
-    "transforms run on the CPU, at the speed of torch's loader."
+    "The dataset seeds or resets a global generator itself. So that this keeps its effect, its "
+    "random transforms run on the CPU, at the speed of torch's loader."
 )
 
 
@@ -78,10 +83,10 @@ class ChainRunner:
             known = self._numbers[key] = chain, number  # holding the chain keeps its id unique
         return known[1]
 
-    def advance(self, pending: Pending, beside: Beside | None, reseeded: bool) -> Any:
+    def advance(self, pending: Pending, beside: Beside | None, reseeded: frozenset[str]) -> Any:
         """Does all that the CPU has to."""
         outline = self.outline(pending._chain)
-        own_draws, pending._views = reseeded and outline.is_random, outline.views
+        own_draws, pending._views = bool(reseeded & outline.generators), outline.views
         early = not own_draws and self.recipe_number(pending) is not None
         if early and not (outline.needs_walk or (beside and beside.has_targets)):
             return pending
@@ -102,6 +107,24 @@ class ChainRunner:
             pending._value = failure.args[0]
         self.outcome.seconds["cpu"] += time.perf_counter() - start
         return (pending, walk.report(outline.ops)) if outline.reports else pending
+
+    def finish(self, pending: Pending) -> Any:
+        """The pixels, for a dataset that goes on with them. Their targets are done already."""
+        if isinstance(pending._value, DecodeError):
+            raise pending._value._detached()
+        if isinstance(pending._value, ENCODED):
+            pending._value = pending._value._decode(self.outcome.notes)
+            self.outcome.decoded["cpu"] += 1
+        walk = Walk(pending._value, None, pending._given or {}, False)
+        for place, (transform, op, _) in enumerate(pending._chain[pending._done :], pending._done):
+            if op and form_of(walk.image, bool(pending._layout)):
+                self._run(walk, op, pending, place)
+            else:
+                walk.call(transform)
+        pending._value, pending._chain, pending._done = walk.image, (), 0
+        if self.route.on_gpu:
+            self.outcome.notes.setdefault("used", _USED)
+        return walk.image
 
     def _run_with_pixels(self, pending: Pending, walk: Walk, own_draws: bool) -> None:
         """Runs the chain until the kernels can take over, or to its end."""

@@ -23,6 +23,7 @@ from torchdali.core.tree import leaves_of, map_leaves
 from torchdali.loader.chain_runner import ChainRunner, upright_size
 from torchdali.loader.job import Task
 from torchdali.loader.route import Route
+from torchdali.loader.seeding import generators_reset
 from torchdali.media.clip import ENCODED, EncodedClip
 from torchdali.media.mask import EncodedMask
 from torchdali.transforms._beside import Beside
@@ -35,12 +36,12 @@ _IMAGES = Pending, *ENCODED, Image.Image, torch.Tensor, np.ndarray
 
 
 class CpuShare:
-    def __init__(self, task: Task, route: Route, reseeded: bool = False) -> None:
+    def __init__(self, task: Task, route: Route, reseeded: frozenset[str]) -> None:
         self.task = task
         self.route = route
         self.outcome = Outcome()
         self.runner = ChainRunner(task, route, self.outcome)
-        self.reseeded = reseeded  # the dataset has been seen to call torch.manual_seed
+        self.reseeded = reseeded  # the global generators that the dataset has been seen to reset
         self._seed = torch.initial_seed()
         self._row: int | None = None
         self._calls = self._samplings = 0
@@ -65,7 +66,9 @@ class CpuShare:
 
     def defer(self, transform: Any, inputs: tuple[Any, ...]) -> Any:
         """What `transform` gives, with the image pending. None unless `inputs` hold one image."""
-        self.reseeded = self.reseeded or torch.initial_seed() != self._seed
+        self.reseeded |= generators_reset(2)
+        if torch.initial_seed() != self._seed:
+            self.reseeded |= {"torch"}
         if len(inputs) > 1 or not isinstance(image := inputs[0], _IMAGES):
             return self._defer_among_others(transform, inputs)
         chain = self._chain_of(transform)
@@ -109,6 +112,7 @@ class CpuShare:
         result = self._start_on_copy(image, chain, beside)
         if len(beside.images) != 1:  # an unknown callable has seen to that
             return beside.around(*beside.images)
+        (result if isinstance(result, Pending) else result[0])._finish = self.runner.finish
         self.targets.update((id(one), one) for one in beside.targets())
         return beside.around(result)
 

@@ -98,7 +98,7 @@ class Fetcher:
     batched: bool
     batch_size: int  # this and `drop_last` are for iterable datasets
     drop_last: bool
-    _reseeded: bool = False
+    _reseeded: frozenset[str] = frozenset()
 
     @functools.cached_property
     def files(self) -> FileFetcher | None:

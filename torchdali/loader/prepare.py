@@ -39,7 +39,7 @@ _LEAVES = Pending, PendingView, EncodedMask, *ENCODED
 class Preparation:
     """Collects one batch. Call `begin_sample` and `add` for each sample, then `finish`."""
 
-    def __init__(self, task: Task, route: Route, reseeded: bool = False) -> None:
+    def __init__(self, task: Task, route: Route, reseeded: frozenset[str] = frozenset()) -> None:
         self.share = CpuShare(task, route, reseeded)
         self.samples: list[Any] = []
         self._job = Job(task, self.samples, [], outcome=self.share.outcome)

@@ -7,10 +7,20 @@ from dataclasses import dataclass
 
 from torchdali.loader.job import Slot
 from torchdali.transforms._asked import RandomIoUCrop
+from torchdali.transforms._container import RandomChoice, RandomOrder
 from torchdali.transforms._lower import Chain, first_lowered, first_on_batch, ops_of, reports
-from torchdali.transforms._op import Form
+from torchdali.transforms._op import Form, Op
 from torchdali.transforms._trace import Recipe, every_op, result_forms
 from torchdali.transforms._views import has_views, shaped, view_count
+
+
+def _generators_of(op: Op) -> tuple[str, ...]:
+    """The global ones that its transform would draw from. "random" is Python's or NumPy's."""
+    if not (op.draws or isinstance(op, RandomIoUCrop)):
+        return ()
+    of_timm = type(op.source).__module__.startswith("timm.")
+    chooses = not op.v2 and isinstance(op, (RandomChoice, RandomOrder))
+    return ("torch", "random") if of_timm or chooses else ("torch",)
 
 
 class Outline:
@@ -24,7 +34,7 @@ class Outline:
         self.rest = ops_of(chain[self.end :])
         self.reports = reports(chain)
         every = list(every_op(ops_of(chain)))
-        self.is_random = any(op.draws or isinstance(op, RandomIoUCrop) for op in every)
+        self.generators = {name for op in every for name in _generators_of(op)}
         # Whether it makes an image of each NumPy array that is beside its own.
         self.takes_arrays = any(op.v2 and op.name in ("ToImage", "ToTensor") for op in every)
         # Whether each sample has work on the CPU even if it is only an image and a label.

@@ -168,6 +168,7 @@ struct TdItem {
   TdSource source;
   TdAxis x;
   TdAxis y;
+  int64_t filter;
   int64_t vertical;  // the axis that is filtered
   int64_t in_size;   // its length before and after the resize
   int64_t out_size;
@@ -189,7 +190,6 @@ struct TdInstruction {
 };
 
 struct TdPass {
-  int64_t filter;
   int64_t fixed_point;  // Pillow's 22-bit arithmetic on bytes, else float32
   int64_t border;
   double fill[3];
@@ -207,7 +207,7 @@ enum {
   TD_PAD = 1,     // top, left, bottom, right
   TD_FLIP_X = 2,  // whether
   TD_FLIP_Y = 3,
-  TD_RESAMPLE = 4,    // height, width, whether the vertical pass is first
+  TD_RESAMPLE = 4,    // height, width, whether the vertical pass is first, filter
   TD_NEXT_STAGE = 5,  // the moves so far are one pass, or two if they resample
   TD_END = 6,
 };

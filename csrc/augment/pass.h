@@ -60,7 +60,7 @@ TD_INLINE void filter_lines(const TdPass& pass, const TdItem& item, int position
 
   const int64_t tap_stride = along_rows ? source.column_stride : source.row_stride;
   const int line_stride = static_cast<int>(along_rows ? source.row_stride : source.column_stride);
-  const Taps taps(static_cast<int>(pass.filter), in_size, static_cast<int>(item.out_size),
+  const Taps taps(static_cast<int>(item.filter), in_size, static_cast<int>(item.out_size),
                   static_cast<int>(item.first + item.step * position));
   for (int tap = taps.begin; tap < taps.end; ++tap) {
     const int at = locate(along, border, clamp(tap, 0, in_size - 1));

@@ -43,11 +43,12 @@ struct View {
 };
 
 // Reads through `from`, and makes the filtered axis into its window of `to`.
-TdItem item_for(const View& from, bool vertical, const View& to) {
+TdItem item_for(const View& from, bool vertical, const View& to, int64_t filter) {
   const Axis &before = vertical ? from.y : from.x, &after = vertical ? to.y : to.x;
   TdItem item{};
   item.y = from.y;
   item.x = from.x;
+  item.filter = filter;
   item.vertical = vertical;
   item.in_size = before.length;
   item.out_size = after.extent;
@@ -71,6 +72,7 @@ void follow_moves(const TdChain& chain, int64_t row, TdWindow& window) {
   const bool transposed = next();
   View view = next_view(), source = view;
   bool resampled = false, vertical = false;
+  int64_t filter = TD_COPY;
   for (const int64_t* move = reinterpret_cast<const int64_t*>(chain.moves);; ++move) {
     if (*move == TD_CROP || *move == TD_PAD) {
       const int64_t top = next(), left = next(), down = next(), across = next();
@@ -83,11 +85,13 @@ void follow_moves(const TdChain& chain, int64_t row, TdWindow& window) {
       source = std::exchange(view, next_view());
       resampled = true;
       vertical = next();
+      filter = next();
     } else {
       const View result(view.y.length, view.x.length);
-      *item = resampled ? item_for(source, vertical, view) : item_for(view, false, result);
+      *item = resampled ? item_for(source, vertical, view, filter)
+                        : item_for(view, false, result, TD_COPY);
       TdItem* second = resampled ? item + chain.count : nullptr;
-      if (second) *second = item_for({item->height, item->width}, !vertical, view);
+      if (second) *second = item_for({item->height, item->width}, !vertical, view, filter);
       if (item == first) {
         item->source.transposed = transposed;
         window = window_of(*item, second);

@@ -10,7 +10,7 @@ import torch
 
 from torchdali.core.draws import Ints
 from torchdali.cuda.gpu import Gpu
-from torchdali.cuda.passes import Filter, Kind, Padding, fuse
+from torchdali.cuda.passes import Filter, Kind, Padding, filter_codes, fuse
 from torchdali.cuda.pillow_order import vertical_first
 from torchdali.native.abi import STRUCTS, address
 from torchdali.transforms._op import Form
@@ -75,11 +75,12 @@ def _split(steps: list[Step], height: Ints, width: Ints) -> tuple[tuple[Kind, ..
             kinds.append(Padding(step.mode, step.fill))
             values += step.top, step.left, step.bottom, step.right
         elif isinstance(step, Resample):
-            kinds.append(Filter(step.interpolation, step.antialias, step.arithmetic, step.dtype))
+            kinds.append(Filter(step.arithmetic, step.dtype))
+            filters = filter_codes(step.antialias, step.arithmetic)[step.interpolations]
             vertical = np.zeros(len(height), bool)
             if step.arithmetic == "pillow":
                 vertical = vertical_first(height, width, step.height, step.width)
-            values += step.height, step.width, vertical
+            values += step.height, step.width, vertical, filters
         elif isinstance(step, Math):
             kinds.append(step)
         height, width = size_after(step, height, width)

@@ -10,7 +10,7 @@ import numpy.typing as npt
 import torch
 
 from torchdali.native.abi import CONSTANTS, STRUCTS
-from torchdali.transforms._steps import Math
+from torchdali.transforms._steps import INTERPOLATIONS, Math
 
 
 class Padding(NamedTuple):
@@ -19,8 +19,6 @@ class Padding(NamedTuple):
 
 
 class Filter(NamedTuple):
-    interpolation: str
-    antialias: bool
     arithmetic: str
     dtype: torch.dtype
 
@@ -90,18 +88,18 @@ class _Stage:
         on_bytes = self.dtype == torch.uint8
         if self._filter is None:
             fixed = self._source_dtype == torch.uint8 and self._filter_at == 0
-            return [self._settings("COPY", fixed, self._program, self._filter_at, on_bytes)]
-        name, fixed = _filter_name(self._filter), self._filter.arithmetic != "float"
+            return [self._settings(fixed, self._program, self._filter_at, on_bytes)]
+        fixed = self._filter.arithmetic != "float"
         before, after = self._program[: self._filter_at], self._program[self._filter_at :]
-        second = self._settings(name, fixed, after, 0, on_bytes)
+        second = self._settings(fixed, after, 0, on_bytes)
         second["fill_at"] = 0
-        return [self._settings(name, fixed, before, len(before), fixed), second]
+        return [self._settings(fixed, before, len(before), fixed), second]
 
     def _settings(
-        self, filter_name: str, fixed: bool, program: list[Any], filter_at: int, on_bytes: bool
+        self, fixed: bool, program: list[Any], filter_at: int, on_bytes: bool
     ) -> npt.NDArray[Any]:
         settings = np.zeros((), STRUCTS["TdPass"])
-        settings["filter"], settings["fixed_point"] = CONSTANTS[filter_name], fixed
+        settings["fixed_point"] = fixed
         settings["filter_at"], settings["length"] = filter_at, len(program)
         settings["dtype"], settings["channels"] = CONSTANTS["UINT8" if on_bytes else "FLOAT32"], 3
         if program:
@@ -112,11 +110,16 @@ class _Stage:
         return settings
 
 
-def _filter_name(kind: Filter) -> str:
-    name = kind.interpolation.upper().replace("-", "_")
-    if name.startswith("NEAREST"):
-        return "NEAREST_PILLOW" if kind.arithmetic == "pillow" else name
-    return f"{name}_ANTIALIAS" if kind.antialias else name
+@functools.cache
+def filter_codes(antialias: bool, arithmetic: str) -> npt.NDArray[np.int64]:
+    """For each of INTERPOLATIONS."""
+
+    def filter_of(name: str) -> str:
+        if name.startswith("NEAREST"):
+            return "NEAREST_PILLOW" if arithmetic == "pillow" else name
+        return f"{name}_ANTIALIAS" if antialias and name != "COPY" else name
+
+    return np.array([CONSTANTS[filter_of(one.upper().replace("-", "_"))] for one in INTERPOLATIONS])
 
 
 @functools.lru_cache(maxsize=256)

@@ -14,7 +14,7 @@ from torchdali.cuda import work
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.program import Program, Request
 from torchdali.transforms._op import Form
-from torchdali.transforms._steps import Crop, Flip, Resample, Step
+from torchdali.transforms._steps import INTERPOLATIONS, Crop, Flip, Resample, Step
 
 
 class Look(NamedTuple):
@@ -35,8 +35,9 @@ def resized_crops(
     """Fills `result` from uint8 [3, H, W] images of any strides, on the current stream."""
     count = len(images)
     height, width = np.array([image.shape[1:] for image in images]).T
-    new_height, new_width = (np.full(count, side) for side in result.shape[2:])
-    resample = Resample(new_height, new_width, look.interpolation, True, "pillow", torch.uint8)
+    settings = *result.shape[2:], INTERPOLATIONS.index(look.interpolation)
+    new_height, new_width, modes = (np.full(count, setting) for setting in settings)
+    resample = Resample(new_height, new_width, modes, True, "pillow", torch.uint8)
     steps = [Crop(*boxes.T), resample, Flip(False, flips), *look.math]
     form = Form("tensor", result.dtype, 3)
     request = Request(steps, (height, width), np.ones(count, np.int64), torch.uint8, form)

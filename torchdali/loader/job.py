@@ -16,6 +16,10 @@ from torchdali.loader.targets import Packing
 from torchdali.transforms._op import Op
 from torchdali.transforms._trace import Given
 
+# A worker sends less than this through its pipe. Fetching a file descriptor from it takes several
+# round trips, and each waits for that worker's GIL.
+MAX_PIPED_BYTES = 128 << 10
+
 
 class Task(NamedTuple):
     """All that decides a batch's draws. It travels to a worker in place of an index."""

@@ -1,4 +1,4 @@
-"""A job on its way from a worker: its arrays in one shared block, the rest in one pickle.
+"""A job on its way from a worker: its arrays in one block, the rest in one pickle.
 
 torch would send each tensor of each sample through a file descriptor of its own, and each
 file's bytes through a pipe.
@@ -13,14 +13,14 @@ import os
 import pickle
 from multiprocessing.reduction import DupFd
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
 
 from torchdali.core.outcome import Outcome
 from torchdali.cuda.gpu import offsets_of
-from torchdali.loader.job import Job
+from torchdali.loader.job import MAX_PIPED_BYTES, Job
 
 Spans = list[tuple[int, int]]
 
@@ -44,18 +44,31 @@ class Parcel:
     def __init__(self, job: Job) -> None:
         buffers: list[pickle.PickleBuffer] = []
         groups = _dump(job.groups, buffers)
-        of_groups = len(buffers)
-        rest = _dump((job.task, job.samples, job.owners, job.rests, job.packing), buffers)
+        of_groups, pieces = len(buffers), job.outcome.pieces
+        own = [piece for piece in pieces if not piece.pixels.is_shared()]
+        rest = _dump((job.task, job.samples, job.owners, job.rests, job.packing, own), buffers)
+        job.outcome.pieces = [piece for piece in pieces if piece.pixels.is_shared()]
 
         sizes = np.array([buffer.raw().nbytes for buffer in buffers], np.int64)
-        offsets, _ = offsets_of(sizes)
+        offsets, size = offsets_of(sizes)
         spans = list(zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True))
-        shared = _share(buffers, offsets.tolist()) if sizes.any() else None
-        # The outcome's pieces are in torch's shared memory already.
-        self._contents = shared, groups, spans[:of_groups], rest, spans[of_groups:], job.outcome
+        block = (_share if size > MAX_PIPED_BYTES else _joined)(buffers, offsets.tolist())
+        self._contents = block, groups, spans[:of_groups], rest, spans[of_groups:], job.outcome
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _open, self._contents
+
+
+def _write(file: IO[bytes], buffers: list[pickle.PickleBuffer], offsets: list[int]) -> None:
+    for buffer, offset in zip(buffers, offsets, strict=True):
+        file.seek(offset)
+        file.write(buffer.raw())
+    file.flush()
+
+
+def _joined(buffers: list[pickle.PickleBuffer], offsets: list[int]) -> bytes:
+    _write(file := io.BytesIO(), buffers, offsets)
+    return file.getvalue()
 
 
 def _share(buffers: list[pickle.PickleBuffer], offsets: list[int]) -> Any:
@@ -63,24 +76,22 @@ def _share(buffers: list[pickle.PickleBuffer], offsets: list[int]) -> Any:
     in_memory = hasattr(os, "memfd_create")  # some builds of Python lack it
     file = open(os.memfd_create("torchdali"), "wb") if in_memory else TemporaryFile(dir="/dev/shm")
     with file:
-        for buffer, offset in zip(buffers, offsets, strict=True):
-            file.seek(offset)
-            file.write(buffer.raw())
-        file.flush()
+        _write(file, buffers, offsets)
         return DupFd(file.fileno())
 
 
 def _open(
-    shared: Any, groups: bytes, group_spans: Spans, rest: bytes, spans: Spans, outcome: Outcome
+    block: Any, groups: bytes, group_spans: Spans, rest: bytes, spans: Spans, outcome: Outcome
 ) -> Job:
-    memory = memoryview(b"")
-    if shared is not None:
-        with open(shared.detach(), "rb") as file:
-            memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    if not isinstance(block, bytes):
+        with open(block.detach(), "rb") as file:
+            block = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    memory = memoryview(block)
     views = [memory[start:end] for start, end in group_spans]
     # Copies, or a label that the caller keeps would keep the whole batch's bytes.
     copies = [bytearray(memory[start:end]) for start, end in spans]
-    task, samples, owners, rests, packing = pickle.loads(rest, buffers=copies)
+    task, samples, owners, rests, packing, pieces = pickle.loads(rest, buffers=copies)
+    outcome.pieces += pieces
     own = pickle.loads(groups, buffers=views)
     return Job(task, samples, owners, own, outcome, rests=rests, packing=packing)
 

@@ -17,12 +17,13 @@ from torchvision import tv_tensors
 
 from torchdali.core.draws import image_keys
 from torchdali.core.errors import DecodeError
+from torchdali.core.outcome import Piece
 from torchdali.core.pending import Pending, PendingView
 from torchdali.core.tree import leaves_of, map_leaves
 from torchdali.cuda.work import Group
 from torchdali.loader.blocks import Blocks
 from torchdali.loader.cpu_share import CpuShare
-from torchdali.loader.job import Job, Plain, Rest, Slot, Task
+from torchdali.loader.job import MAX_PIPED_BYTES, Job, Plain, Rest, Slot, Task
 from torchdali.loader.route import Outline, Route
 from torchdali.loader.targets import Target, pack
 from torchdali.media.clip import ENCODED, EncodedClip, laid_out
@@ -79,9 +80,12 @@ class Preparation:
             keyed = np.array(own), image_keys(job.task.key, positions, leaves), self._given
             job.rests.append(Rest(ops, first, *keyed, layout, any(has_targets)))
         if self._targets:
-            buffer, job.packing = pack(self._targets, self._new_slot())
-            self._finished.add(job.packing.slot, buffer, None, 1)
-        job.outcome.pieces = self._finished.pieces()
+            buffer, job.packing = pack(self._targets, slot := self._new_slot())
+            if buffer.nbytes > MAX_PIPED_BYTES:
+                self._finished.add(slot, buffer, None, 1)
+            else:
+                job.outcome.pieces.append(Piece(buffer[None], np.array([slot])))
+        job.outcome.pieces += self._finished.pieces()
         return job
 
     def finish_or_collate(self, collate_fn: Callable[[Any], Any], batched: bool) -> Job | Plain:

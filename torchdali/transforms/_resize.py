@@ -21,7 +21,7 @@ from torchdali.transforms._op import (
     pair,
     sides,
 )
-from torchdali.transforms._steps import Crop, Resample, Step
+from torchdali.transforms._steps import INTERPOLATIONS, Crop, Resample, Step
 
 _ATTEMPTS = 10  # torchvision's, before it settles for a central crop
 
@@ -37,14 +37,15 @@ class _Resampling(Op):
         return self.functional.resize(image, [height, width], mode, antialias=self.antialias)
 
     def resample(self, height: Ints, width: Ints, form: Form) -> Resample:
+        modes = np.full(len(height), INTERPOLATIONS.index(self.interpolation))
         if form.kind == "pil":
-            return Resample(height, width, self.interpolation, True, "pillow", form.dtype)
+            return Resample(height, width, modes, True, "pillow", form.dtype)
         # v2 resizes uint8 as uint8, where v1 goes through float32.
         on_bytes = self.v2 and form.dtype == torch.uint8
         return Resample(
             height,
             width,
-            self.interpolation,
+            modes,
             bool(self.antialias),
             "bytes" if on_bytes else "float",
             form.dtype,

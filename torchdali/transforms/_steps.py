@@ -36,11 +36,14 @@ class Flip:
     chosen: npt.NDArray[np.bool_]
 
 
+INTERPOLATIONS = "copy", "nearest", "nearest-exact", "bilinear", "bicubic"
+
+
 @dataclass
 class Resample:
     height: Ints
     width: Ints
-    interpolation: str
+    interpolations: Ints  # places in INTERPOLATIONS
     antialias: bool
     # "pillow" and "bytes" round to uint8 between the two axes, and "float" does not.
     arithmetic: Literal["pillow", "bytes", "float"]

@@ -325,3 +325,9 @@ def test_convert_image_dtype_reaches_targets_as_in_torchvision(device):
 
     dataset = Calls(v2.Compose([v2.ToImage(), v2.ConvertImageDtype()]), pair)
     assert_alike(samples_of(dataset, device), outside(dataset))
+
+
+def test_targets_follow_their_image_through_gpu_collate(device):
+    collate = td.GpuCollate(then_image(MOVE), device=device, collate_fn=list)
+    samples = collate([annotated(index) for index in range(4)])
+    assert_alike(samples, outside(Calls(then_image(MOVE), annotated)))

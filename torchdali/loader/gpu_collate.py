@@ -11,9 +11,11 @@ from PIL import Image
 from torch.utils.data import default_collate, get_worker_info
 
 from torchdali.core.draws import epoch_key
-from torchdali.core.tree import map_leaves
+from torchdali.core.pending import deferring
+from torchdali.core.tree import leaves_of, map_leaves
 from torchdali.cuda.executor import Executor
 from torchdali.cuda.gpu import gpu_for
+from torchdali.datasets._deferred import Deferred
 from torchdali.loader import options
 from torchdali.loader.delivery import Delivery
 from torchdali.loader.epoch import Seed, rank
@@ -21,7 +23,9 @@ from torchdali.loader.job import Job, Task
 from torchdali.loader.prepare import Preparation
 from torchdali.loader.stats import Stats
 from torchdali.media.clip import ENCODED
-from torchdali.transforms._lower import TO_TENSOR, lower
+from torchdali.transforms._beside import TARGETS
+from torchdali.transforms._lower import TO_TENSOR, lower, ops_of
+from torchdali.transforms._trace import every_op
 
 _IMAGES = *ENCODED, Image.Image
 
@@ -82,9 +86,16 @@ class GpuCollate:
         chain = TO_TENSOR if self._transform is None else lower(self._transform)
         preparation = Preparation(task, settings.route)
         start = functools.partial(preparation.share.start, chain=chain)
+        deferred, ops = Deferred(self._transform), list(every_op(ops_of(chain)))
+        follows = any(op.moves for op in ops) and all(op.v2 for op in ops)
         for sample in samples:
             preparation.begin_sample()
-            preparation.add(map_leaves(sample, _IMAGES, start))
+            if follows and leaves_of(sample, TARGETS):
+                with deferring(preparation.share):
+                    is_tuple = type(sample) is tuple and len(sample) > 1
+                    preparation.add(deferred(*sample) if is_tuple else deferred(sample))
+            else:
+                preparation.add(map_leaves(sample, _IMAGES, start))
         fetched = preparation.finish_or_collate(settings.collate_fn, batched=True)
         if isinstance(fetched, Job) and settings.on_gpu:
             executor = Executor(gpu_for(device), settings.decoder, settings.memory_format)

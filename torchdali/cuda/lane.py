@@ -40,7 +40,7 @@ class Tools:
     memory_format: torch.memory_format
     runs: RunPool | None = None
     plane_buffers: PlaneBuffers = field(default_factory=PlaneBuffers)
-    # Lanes that plan at once pass the GIL to and fro at each NumPy call, and take twice as long.
+    # Lanes that plan at once pass the GIL to and fro at each NumPy call.
     planning: threading.Lock = field(default_factory=threading.Lock)
 
 

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image, ImageFilter
-from torchvision import tv_tensors
 
 from torchdali.core.draws import Floats, Ints, Units, between
 from torchdali.transforms._effect import EffectOp, columns
-from torchdali.transforms._op import Form, Lowering, SizeError, bounds, pair
+from torchdali.transforms._op import Form, Lowering, SizeError, bounds, in_type_of, pair, pixels_of
 from torchdali.transforms._steps import Effect, Manner
 
 
@@ -75,11 +74,9 @@ class PilGaussianBlur(EffectOp):
             return image.filter(ImageFilter.GaussianBlur(values[0]))
         if image.dtype != torch.uint8:
             raise TypeError("PilGaussianBlur takes uint8 pixels. Put it before the conversion.")
-        planes = image.as_subclass(torch.Tensor).reshape(-1, *image.shape[-2:]).numpy(force=True)
+        planes = pixels_of(image).reshape(-1, *image.shape[-2:]).numpy(force=True)
         blurred = np.array([self.apply(Image.fromarray(plane), *values) for plane in planes])
-        result = torch.from_numpy(blurred).view(image.shape).to(image.device)
-        wrapped = isinstance(image, tv_tensors.TVTensor)
-        return tv_tensors.wrap(result, like=image) if wrapped else result
+        return in_type_of(image, torch.from_numpy(blurred).view(image.shape).to(image.device))
 
     def effects(self, values: Floats, height: Ints, width: Ints, form: Form) -> list[Effect]:
         return pillow_blur(values[:, 0])

@@ -10,12 +10,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from PIL import Image
-from torchvision import tv_tensors
 
 from torchdali.core.draws import Floats, Ints, Units, between
 from torchdali.transforms._effect import EffectOp, by_number
-from torchdali.transforms._op import DTYPES, Form, Lowering, Op, bounds
+from torchdali.transforms._op import DTYPES, Form, Lowering, Op, bounds, in_type_of, pixels_of
 from torchdali.transforms._steps import Effect, Manner
 
 Range = tuple[float, float]
@@ -169,8 +167,7 @@ class ColorTwist(EffectOp):
         return np.column_stack([matrix * (contrast * brightness)[:, None], offset])
 
     def apply(self, image: Any, *values: float) -> Any:
-        pil = isinstance(image, Image.Image)
-        pixels = self.functional.pil_to_tensor(image) if pil else image.as_subclass(torch.Tensor)
+        pixels = pixels_of(image)
         on_bytes = pixels.dtype == torch.uint8
         if pixels.shape[-3] != 3 or not (on_bytes or pixels.is_floating_point()):
             raise TypeError("ColorTwist takes RGB images of uint8 or floats.")
@@ -179,9 +176,7 @@ class ColorTwist(EffectOp):
         ).float()
         result = torch.einsum("ij,...jhw->...ihw", row[:9].view(3, 3), pixels.float()) + row[9]
         result = (result.clamp(0, 255).round() if on_bytes else result).to(pixels.dtype)
-        if isinstance(image, tv_tensors.TVTensor):
-            return tv_tensors.wrap(result, like=image)
-        return self.functional.to_pil_image(result) if pil else result
+        return in_type_of(image, result)
 
     def effects(self, values: Floats, height: Ints, width: Ints, form: Form) -> list[Effect]:
         return [Effect("matrix", self.manner(form), self._rows(values, form.dtype == torch.uint8))]

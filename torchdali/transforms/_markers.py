@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from torchdali.core.draws import Ints
-from torchdali.transforms._op import Form, Lowering, Op
+from torchdali.transforms._op import Form, Lowering, Op, pixels_of
 from torchdali.transforms._steps import Step
 
 
@@ -78,8 +78,7 @@ class OnBatch(Marker):
         return result
 
     def twin(self, image: Any, *parameters: Any) -> Any:
-        pixels = self.functional.pil_to_tensor(image) if isinstance(image, Image.Image) else image
-        return self.call(pixels.as_subclass(torch.Tensor)[None])[0]
+        return self.call(pixels_of(image)[None])[0]
 
     def form_after(self, form: Form) -> Form:
         return Form("tensor", form.dtype, form.channels, form.clip)

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torchvision import tv_tensors
 
 from torchdali.core.draws import Floats, Ints, Units, below, between, normal_noise, seeds
 from torchdali.transforms._effect import EffectOp, columns
-from torchdali.transforms._op import DTYPES, Form, Lowering, Op, bounds
+from torchdali.transforms._op import DTYPES, Form, Lowering, Op, bounds, in_type_of, pixels_of
 from torchdali.transforms._steps import Effect
 
 _ATTEMPTS = 10  # torchvision's, before it erases nothing
@@ -43,10 +42,8 @@ class GaussianNoise(EffectOp):
         white = 1 if image.is_floating_point() else 255
         noise = self.mean * white + noise_of(values[0], image.shape) * (self.sigma * white)
         noise = noise.to(image.device, image.dtype if white == 1 else torch.int16)
-        result = image.as_subclass(torch.Tensor) + noise
-        result = (result.clamp(0, white) if self.clip else result).to(image.dtype)
-        wrapped = isinstance(image, tv_tensors.TVTensor)
-        return tv_tensors.wrap(result, like=image) if wrapped else result
+        result = pixels_of(image) + noise
+        return in_type_of(image, (result.clamp(0, white) if self.clip else result).to(image.dtype))
 
     def effects(self, values: Floats, height: Ints, width: Ints, form: Form) -> list[Effect]:
         row = columns(*values.T, self.mean, self.sigma, self.clip)

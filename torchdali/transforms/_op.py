@@ -69,6 +69,20 @@ def form_of(value: Any, clip: bool = False) -> Form | None:
     return Form(kind_of(value), value.dtype, value.shape[-3], clip)
 
 
+def pixels_of(image: Any) -> torch.Tensor:
+    """As a plain tensor."""
+    if isinstance(image, Image.Image):
+        return v2_functional.pil_to_tensor(image)
+    return image.as_subclass(torch.Tensor)
+
+
+def in_type_of(image: Any, pixels: torch.Tensor) -> Any:
+    """Undoes `pixels_of(image)`, for other pixels."""
+    if isinstance(image, tv_tensors.TVTensor):
+        return tv_tensors.wrap(pixels, like=image)
+    return v2_functional.to_pil_image(pixels) if isinstance(image, Image.Image) else pixels
+
+
 def size_of(image: Any) -> tuple[int, int]:
     """(height, width)."""
     return image.size[::-1] if isinstance(image, Image.Image) else tuple(image.shape[-2:])

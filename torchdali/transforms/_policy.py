@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
-from torchvision import tv_tensors
 from torchvision.transforms import autoaugment, v2
 
 from torchdali.core.draws import DIRICHLET_DRAWS, Floats, Ints, Units, below, dirichlet
 from torchdali.transforms import _matrices
 from torchdali.transforms._colour import threshold_for
 from torchdali.transforms._effect import by_number, columns
-from torchdali.transforms._op import Form, Lowering, fill_for
+from torchdali.transforms._op import Form, Lowering, fill_for, in_type_of, pixels_of
 from torchdali.transforms._steps import Effect, Manner
 from torchdali.transforms._warp import Sampling, sampling
 
@@ -211,8 +210,7 @@ class AugMix(_Policy):
         return np.hstack([kept, mixed * dirichlet(inner, self.alpha), pairs])
 
     def apply(self, image: Any, *values: float) -> Any:
-        pil = isinstance(image, Image.Image)
-        pixels = v2.functional.pil_to_tensor(image) if pil else image.as_subclass(torch.Tensor)
+        pixels = pixels_of(image)
         weights, chains = values[: 1 + self.chains], np.array(values[1 + self.chains :])
         mix = weights[0] * pixels
         for weight, pairs in zip(
@@ -220,9 +218,7 @@ class AugMix(_Policy):
         ):
             mix += weight * super().apply(pixels, *pairs)
         mix = mix.to(pixels.dtype)
-        if self.v2 and isinstance(image, tv_tensors.TVTensor):
-            return tv_tensors.wrap(mix, like=image)
-        return v2.functional.to_pil_image(mix) if pil else mix
+        return in_type_of(image, mix) if self.v2 or isinstance(image, Image.Image) else mix
 
     def effects(self, values: Floats, height: Ints, width: Ints, form: Form) -> list[Effect]:
         form, floats = Form("tensor", form.dtype, form.channels), Manner("v2", torch.float32)

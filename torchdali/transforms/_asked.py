@@ -25,7 +25,7 @@ Size = Callable[[], tuple[int, int]]
 MAX_COORDINATE = 1 << 15
 
 
-def _numbers(op: Op, beside: Beside, what: str, *counts: int) -> list[float]:
+def _numbers(op: Op, beside: Beside, what: str, count: int) -> list[float]:
     """What the transform's setting, or its function, gives for this sample."""
     setting = op.source._setting
     given = setting(beside.label) if callable(setting) else setting
@@ -33,7 +33,7 @@ def _numbers(op: Op, beside: Beside, what: str, *counts: int) -> list[float]:
         numbers = np.asarray(given, float).ravel().tolist()
     except (TypeError, ValueError):
         numbers = []
-    if len(numbers) not in counts or not all(map(math.isfinite, numbers)):
+    if len(numbers) != count or not all(map(math.isfinite, numbers)):
         raise SizeError(0, f"{op.name} got {given!r}, and needs {what}")
     return numbers
 

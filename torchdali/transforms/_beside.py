@@ -11,7 +11,7 @@ from torchvision import tv_tensors
 
 from torchdali.core.pending import current_label
 from torchdali.core.tree import leaves_of, map_leaves
-from torchdali.transforms._op import form_of
+from torchdali.transforms._op import is_image_or_clip
 
 _IMAGES = Image.Image, tv_tensors.Image, tv_tensors.Video
 TARGETS: tuple[type, ...] = tuple(
@@ -38,9 +38,7 @@ def _items(tree: Any) -> dict[Any, Any]:
 
 def _are_views(value: Any) -> bool:
     parts = _items(value).values()
-    return bool(parts) and all(
-        form_of(one) or form_of(one, clip=True) or _are_views(one) for one in parts
-    )
+    return bool(parts) and all(is_image_or_clip(one) or _are_views(one) for one in parts)
 
 
 class Beside:

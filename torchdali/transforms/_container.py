@@ -96,8 +96,12 @@ class RandomOrder(Container):
         return unit.argsort(1)
 
 
-def _name(transform: Any, branches: list[Branch], joint: str = ", ") -> str:
-    inner = joint.join(" + ".join(op.name for op in branch) or "nothing" for branch in branches)
+def branch_name(branch: Branch) -> str:
+    return " + ".join(op.name for op in branch) or "nothing"
+
+
+def _name(transform: Any, branches: list[Branch]) -> str:
+    inner = ", ".join(map(branch_name, branches))
     return f"{type(transform).__name__}({inner})"
 
 

@@ -27,7 +27,7 @@ from torchdali.transforms import (
     _views,
     _warp,
 )
-from torchdali.transforms._container import Branch
+from torchdali.transforms._container import Branch, branch_name
 from torchdali.transforms._markers import Marker, OnBatch, Report
 from torchdali.transforms._op import Lowering, Op
 from torchdali.transforms._views import Split, has_views
@@ -183,8 +183,7 @@ class Lowerer:
         branches = tuple(map(ops_of, chains))
         if any(has_views(ops[:at]) and op.asks for ops in branches for at, op in enumerate(ops)):
             return Link(transform)
-        names = (" + ".join(op.name for op in branch) or "nothing" for branch in branches)
-        counted = Counter(names).items()
+        counted = Counter(map(branch_name, branches)).items()
         shown = ", ".join(f"{count} x [{name}]" for name, count in counted)
         return Link(
             transform, Split(f"MultiView({shown})", True, branches, holder, source=transform)

@@ -69,6 +69,10 @@ def form_of(value: Any, clip: bool = False) -> Form | None:
     return Form(kind_of(value), value.dtype, value.shape[-3], clip)
 
 
+def is_image_or_clip(value: Any) -> bool:
+    return bool(form_of(value) or form_of(value, clip=True))
+
+
 def pixels_of(image: Any) -> torch.Tensor:
     """As a plain tensor."""
     if isinstance(image, Image.Image):

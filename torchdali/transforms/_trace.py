@@ -47,9 +47,9 @@ class Rows(NamedTuple):
     given: Given | None = None  # None while a recipe is only tried
 
     @staticmethod
-    def of(keys: Keys, given: Given | None = None) -> Rows:
+    def of(keys: Keys) -> Rows:
         zeros = np.zeros(len(keys), np.int64)
-        return Rows(keys, zeros, zeros, given)
+        return Rows(keys, zeros, zeros)
 
 
 def units(op: Op, keys: Keys) -> Units:

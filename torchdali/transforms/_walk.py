@@ -18,7 +18,7 @@ from torchdali.core.pending import deferring
 from torchdali.transforms._beside import Beside
 from torchdali.transforms._container import Branch, Container, branch_keys
 from torchdali.transforms._markers import Report
-from torchdali.transforms._op import Form, Op, PixelOp, form_of, size_of
+from torchdali.transforms._op import Form, Op, PixelOp, is_image_or_clip, size_of
 from torchdali.transforms._steps import size_after
 from torchdali.transforms._trace import Given, every_op, units
 from torchdali.transforms._views import Split, held
@@ -57,18 +57,15 @@ class Walk:
 
     def can_follow(self, ops: Branch) -> bool:
         """Whether the targets that a call has left would go through those as under torchvision."""
-        beside, image = self.beside, self.image
-        if not (beside and beside.has_targets and (form_of(image) or form_of(image, clip=True))):
+        beside = self.beside
+        if not (beside and beside.has_targets and is_image_or_clip(self.image)):
             return True
         return beside.has_size(self.size()) and all(op.takes_targets for op in every_op(ops))
 
-    def follow(
-        self, transform: Any, op: Op | None, key: Keys, place: int, unit: Units | None = None
-    ) -> None:
+    def follow(self, transform: Any, op: Op | None, key: Keys, place: int) -> None:
         """One link of a chain. The user's own object gets what is not one grey or RGB image."""
-        image = self.image
-        if op and (isinstance(image, Unseen) or form_of(image) or form_of(image, clip=True)):
-            self.run(op, key, (place,), unit)
+        if op and is_image_or_clip(self.image):
+            self.run(op, key, (place,))
         else:
             self.call(transform)
 

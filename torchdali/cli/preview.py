@@ -18,7 +18,7 @@ from torchdali.cli import pictures
 from torchdali.cli.overlay import draw_target, scaled
 from torchdali.cli.preview_data import Names, from_coco, from_folders
 from torchdali.cli.recipes import UsageError, transform_named
-from torchdali.core.tree import map_leaves
+from torchdali.core.tree import leaves_of
 from torchdali.loader.data_loader import DataLoader
 
 _SUFFIXES = ".png", ".jpg", ".jpeg", ".webp"
@@ -85,14 +85,11 @@ def _cell(sample: Any, names: Names, normalisation: pictures.Normalisation | Non
 def _views(sample: Any, normalisation: pictures.Normalisation | None) -> list[Image.Image]:
     """Every view of a sample, and every frame of a clip."""
     views: list[Image.Image] = []
-
-    def add(image: Any) -> None:
+    is_pair = isinstance(sample, (tuple, list)) and len(sample) == 2
+    for image in leaves_of(sample[0], (torch.Tensor, Image.Image)) if is_pair else []:
         pixels = pil_to_tensor(image) if isinstance(image, Image.Image) else image
         if pixels.ndim >= 3 and pixels.shape[-3] <= 4:
             views.extend(pictures.pictures_of(pixels, normalisation))
-
-    if isinstance(sample, (tuple, list)) and len(sample) == 2:
-        map_leaves(sample[0], (torch.Tensor, Image.Image), add)
     if not views:
         raise UsageError(
             "the transform gives nothing to picture. It has to return PIL images or tensors of "

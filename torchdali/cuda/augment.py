@@ -14,6 +14,7 @@ from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.program import Program, Request
 from torchdali.cuda.work import Group, Images
 from torchdali.native.abi import raw
+from torchdali.transforms._effect import by_number
 from torchdali.transforms._op import SizeError
 from torchdali.transforms._trace import Rows, Trace, trace
 from torchdali.transforms._views import Variant, variants
@@ -95,8 +96,7 @@ def _rows_by_tensor(sizes: Ints, batches: Ints | None) -> list[Any]:
         kinds = sizes if batches is None else _ranks(sizes) + len(sizes) * batches
     if kinds is None:
         return [slice(None)]
-    numbers = _ranks(kinds)
-    return np.split(numbers.argsort(kind="stable"), np.bincount(numbers).cumsum()[:-1])
+    return [rows for _, rows in by_number(_ranks(kinds))]
 
 
 def _ranks(values: Ints) -> Ints:

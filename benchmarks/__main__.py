@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks import bare_nvjpeg, dali, decoder, loaders, runner, training
 from benchmarks.other_sets import make_sets
-from benchmarks.report import best, median, report
+from benchmarks.report import against, median, report
 from benchmarks.workload import Workload, repeat
 
 # DALI has stalled in a process that had opened the JPEG engines before, so each of its settings
@@ -34,8 +34,7 @@ CASES = {
 
 
 def targets(results):
-    def ratio(name, other):
-        return lambda: median(results[name]) / best(results, other)
+    ratio = partial(against, results)
 
     def memory(name, run):
         return results[name][run]["megabytes"]

@@ -13,6 +13,11 @@ def best(results, pattern):
     return max(median(results[name]) for name in fnmatch.filter(results, pattern) or [pattern])
 
 
+def against(results, name, pattern):
+    """A target's figure: one case's rate over the best of those that match."""
+    return lambda: median(results[name]) / best(results, pattern)
+
+
 def report(results, targets, unit):
     """Prints the tables, and returns whether every target was measured and met.
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import dali, runner
 from benchmarks.recipes import loaders
 from benchmarks.recipes.workload import write_boxes
-from benchmarks.report import best, median, report
+from benchmarks.report import against, report
 from benchmarks.workload import Workload, repeat
 
 CASES = {
@@ -33,10 +33,7 @@ def targets(results):
         ("DINO", "DINO, torch", 20),
         ("SSD", "SSD, torch", 8),
     ):
-        figure = partial(
-            lambda *both: median(results[both[0]]) / best(results, both[1]), name, other
-        )
-        yield f"{name} / {other.removesuffix(' (*')}", figure, bound, False
+        yield f"{name} / {other.removesuffix(' (*')}", against(results, name, other), bound, False
 
 
 def main():

@@ -19,6 +19,8 @@ class _Numbers:
 
 
 class _Catalog:
+    has_times = True
+
     def __init__(self, paths, stamps):
         self.stamps = [np.array(own, np.float64) for own in stamps]
         self.frame_counts = np.array([max(len(own) - 1, 0) for own in stamps])

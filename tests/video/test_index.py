@@ -10,7 +10,7 @@ import pytest
 
 import torchdali as td
 from tests import videos
-from torchdali.media import catalog, clip, index_store, indexer
+from torchdali.media import clip, index_store, indexer, processes
 from torchdali.media.catalog import Catalog
 from torchdali.media.index_store import Store
 
@@ -34,7 +34,7 @@ def paths(tmp_path, made, cache):
 def indexed(monkeypatch):
     """The names of the files that this process indexes."""
     names, index = [], indexer.index
-    monkeypatch.setattr(catalog, "_WORTH_PROCESSES", 1e9)
+    monkeypatch.setattr(processes, "_WORTH_PROCESSES", 1e9)
     monkeypatch.setattr(indexer, "index", lambda path: names.append(Path(path).name) or index(path))
     return names
 
@@ -101,7 +101,7 @@ def test_an_interrupted_build_keeps_what_it_has(paths, indexed, monkeypatch):
 
 
 def test_other_processes_share_the_work(paths, indexed, monkeypatch):
-    monkeypatch.setattr(catalog, "_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(processes, "_WORTH_PROCESSES", 0)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(2))
     built = Catalog([paths[0], paths[0] + ".missing", *paths[1:]])
     assert built.frame_counts.tolist() == [40, 0, 40, 40, 40] and list(built.errors) == [1]

@@ -114,6 +114,13 @@ def sample_units(count: int) -> Units:
     return torch.rand(count, dtype=torch.float64, device="cpu").numpy()
 
 
+def goes_with_the_pixels(target: torch.Tensor) -> torch.Tensor:
+    """Has our loader move this tensor of the sample to the device."""
+    if (fetch := current_fetch()) is not None:
+        fetch.targets[id(target)] = target
+    return target
+
+
 @contextlib.contextmanager
 def deferring(fetch: Any) -> Iterator[None]:
     before = getattr(_local, "fetch", (None, None))

@@ -4,6 +4,7 @@ from torchdali.datasets._batch_sampler import VideoBatchSampler
 from torchdali.datasets._coco import CocoDetection
 from torchdali.datasets._folders import ImageFolder, ImageList
 from torchdali.datasets._frame_folder import FrameFolder
+from torchdali.datasets._scores import average_scores, stitch_scores
 from torchdali.datasets._video_folder import VideoFolder
 
 __all__ = [
@@ -13,4 +14,6 @@ __all__ = [
     "ImageList",
     "VideoBatchSampler",
     "VideoFolder",
+    "average_scores",
+    "stitch_scores",
 ]

@@ -12,17 +12,24 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from torchdali.core.errors import DecodeError
 from torchdali.core.pending import labelled, sample_units
+from torchdali.datasets._batched import InfoWithAudio
+from torchdali.datasets._dense import MaskTargets, dense_targets, open_companions
 from torchdali.datasets._labelling import labelling_of
 from torchdali.datasets._sampling import Sampling
 from torchdali.datasets._scan import Listing, Root
-from torchdali.datasets._spans import Clip, Spans
-from torchdali.datasets._targets import ObjectTargets, TableTargets
+from torchdali.datasets._sound import MAX_RATE, sound_of
+from torchdali.datasets._spans import Clip, KeyframeSpans, Spans
+from torchdali.datasets._spatial import BoxTargets, SpatialTargets
+from torchdali.datasets._targets import ObjectTargets, SpaceTargets, TableTargets, targets_of
 from torchdali.datasets._videos import Source, Videos
-from torchdali.labels._report import one_of, rate_or_none, report
+from torchdali.labels._companions import Companions, Masks
+from torchdali.labels._keyframes import Keyframes
+from torchdali.labels._report import one_of, rate_or_none, report, whole_number
 from torchdali.labels._table import Table
 from torchdali.labels._timeline import Timeline
-from torchdali.media.clip import BLACK, LAYOUTS
+from torchdali.media.clip import BLACK, LAYOUTS, EncodedClip
 
 
 class ClipDataset(Dataset[tuple[Any, ...]]):
@@ -42,19 +49,20 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         transform: Callable[[Any], Any] | None = None,
         layout: str = "TCHW",
         info: bool = False,
-        audio: None = None,
+        audio: int | None = None,
         *,
         target_transform: Callable[[Any], Any] | None = None,
         within_segments: bool | None = None,
         on_error: str | None = None,
     ) -> None:
-        if audio is not None:
-            raise ValueError(f"audio={audio!r} is not supported: clips have no sound. Pass None.")
-        if target == "boxes":
-            raise ValueError('target="boxes" is not supported. Use "clip", "frame" or "multihot".')
         self._make_target = target if callable(target) else None
-        kinds = ("clip", "frame", "multihot")
-        kind = "clip" if callable(target) else one_of("target", target, kinds)
+        kind = _kind_of(target, labels)
+        if kind == "boxes" and (sampling not in ("sliding", "centered") or step is not None):
+            raise ValueError(
+                'With target="boxes" there is one clip round each keyframe. Leave `sampling` and '
+                "`step` out."
+            )
+        self._audio = _audio_rate(audio)
         self._sampling = Sampling(sampling, clip_len, stride, step, clips_per_video, jitter, pad)
         fps = rate_or_none("fps", fps)
         one_of("on_error", on_error, (None, "raise", "skip"))
@@ -63,8 +71,11 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         self.transform = transform
         self.target_transform = target_transform
         self.layout = one_of("layout", layout, LAYOUTS)
-        self._info = bool(info)
-        self._by_frame = self._info or kind != "clip"  # something in a sample has a row a frame
+        self._info = bool(info or audio)
+        # Whether something in a sample has a row a frame.
+        self._by_frame = self._info or kind in ("frame", "multihot") or isinstance(labels, Masks)
+        if audio is not None:
+            self._needs_sound()
         if fps is not None:
             self._needs_seconds("`fps`")
         if isinstance(labels, Table) and labels.is_timed:
@@ -74,18 +85,28 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         labelling = labelling_of(labels, listing, per_frame=kind != "clip")
         wanted = np.flatnonzero(labelling.owners >= 0)
         source = self._open(listing, wanted.tolist())
-        usable = _usable(source, on_error)
+        owners, sources = labelling.owners[wanted], [source]
+        if isinstance(labels, Companions):
+            sources.append(open_companions(labels, owners))
+        usable = _usable(sources, on_error)
         self.paths = [listing.paths[number] for number in wanted[usable].tolist()]
-        self._videos = Videos(source, usable, self.paths)
+        self._videos = videos = Videos(source, usable, self.paths)
 
-        owners = labelling.owners[wanted[usable]]
-        timeline = Timeline(labelling.table, owners, self._videos) if labelling.table else None
-        self._spans = Spans(self._videos, timeline, within_segments, self._sampling, fps)
-        self._targets: TableTargets | ObjectTargets
-        if timeline:
-            self._targets = TableTargets(timeline, self._spans, kind, self.clip_len)
+        owners, table = owners[usable], labelling.table
+        self._table_rows = len(table.video) if table else 0
+        timeline = Timeline(table, owners, videos) if table else None
+        cutter = KeyframeSpans if kind == "boxes" else Spans
+        self._spans = spans = cutter(videos, timeline, within_segments, self._sampling, fps)
+        self._targets: TableTargets | SpaceTargets | ObjectTargets | SpatialTargets
+        if isinstance(labels, Companions):
+            others = Videos(sources[1], usable, [labels.paths[one] for one in owners.tolist()])
+            self._targets = dense_targets(labels, videos, others)
+        elif isinstance(table, Keyframes):
+            self._targets = BoxTargets(table, spans, self.clip_len)
+        elif table and timeline:
+            self._targets = targets_of(table, timeline, spans, kind, self.clip_len)
         else:
-            self._targets = ObjectTargets(labelling.objects, owners, self._spans)
+            self._targets = ObjectTargets(labelling.objects, owners, spans)
 
     def _find(self, root: Root) -> Listing:
         raise NotImplementedError
@@ -96,13 +117,18 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
     def _needs_seconds(self, what: str) -> None:
         """Raises where frames have no known times."""
 
+    def _needs_sound(self) -> None:
+        """Raises where there is none."""
+
     @property
     def clip_len(self) -> int:
         return self._sampling.clip_len
 
     @property
-    def _runs_user_code(self) -> bool:
-        return self.target_transform is not None or self._make_target is not None
+    def _needs_workers(self) -> bool:
+        """Whether a sample runs the user's code, or has more to do than to choose its frames."""
+        has_work = self._audio or isinstance(self._targets, (BoxTargets, MaskTargets))
+        return bool(has_work) or self.target_transform is not None or self._make_target is not None
 
     @functools.cached_property
     def classes(self) -> list[Any]:
@@ -141,21 +167,36 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         if self._sampling.pad == "zeros":
             frames = np.where(clip.valid, frames, BLACK)
 
-        info = self._describe(clip, frames) if self._info or self._make_target else {}
-        target = functools.cache(functools.partial(self._target_of, clip, info))
-        with labelled(target):
-            video = self._videos.clip(clip.video, frames, self.layout)._through(self.transform)
-        return (video, target(), info) if self._info else (video, target())
+        try:
+            info = self._describe(clip, frames) if self._info or self._make_target else {}
+            sample = self._pair(clip, self._videos.clip(clip.video, frames, self.layout), info)
+        except DecodeError as error:
+            raise error._detached(index) from error.__cause__
+        return (*sample, info) if self._info else sample
 
-    def _target_of(self, clip: Clip, info: dict[str, Any]) -> Any:
-        target = self._targets.target(clip)
+    def _pair(self, clip: Clip, video: EncodedClip, info: dict[str, Any]) -> tuple[Any, Any]:
+        if isinstance(self._targets, SpatialTargets):
+            pixels, target = self._targets.through(clip, video, self.transform)
+            return pixels, self._finished(target, info)
+        known: list[Any] = []  # a transform may ask for the target first
+
+        def label() -> Any:
+            if not known:
+                known.append(self._finished(self._targets.target(clip), info))  # type: ignore[union-attr]
+            return known[0]
+
+        with labelled(label):
+            pixels = video._through(self.transform)
+        return pixels, label()
+
+    def _finished(self, target: Any, info: dict[str, Any]) -> Any:
         if self._make_target is not None:
             target = self._make_target(target, info)
         return target if self.target_transform is None else self.target_transform(target)
 
     def _describe(self, clip: Clip, frames: Any) -> dict[str, Any]:
         stamps = self._videos.timestamps(clip.video) if clip.stamps is None else clip.stamps
-        return {
+        info = {
             "path": self.paths[clip.video],
             "video_index": clip.video,
             "frame_index": torch.from_numpy(frames),
@@ -163,6 +204,11 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
             "valid": torch.from_numpy(clip.valid),
             "labelled": torch.from_numpy(self._targets.labelled(clip)),
         }
+        if self._spans.of_rows:
+            info["segment_index"] = self._spans.table_row.item(clip.span)
+        if self._audio is None:
+            return info
+        return InfoWithAudio(info | sound_of(clip, self._spans, self._videos, self._audio))
 
     def __repr__(self) -> str:
         return (
@@ -171,11 +217,29 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         )
 
 
+def _kind_of(target: Any, labels: Any) -> str:
+    kinds = "clip", "frame", "multihot", "boxes"
+    kind = "clip" if callable(target) else one_of("target", target, kinds)
+    if (kind == "boxes") != isinstance(labels, Keyframes):
+        raise ValueError('target="boxes" and labels=torchdali.labels.ava(...) need each other.')
+    if isinstance(labels, Companions) and target not in ("clip", "frame"):
+        raise ValueError("Masks and paired clips are targets as they are. Leave `target` out.")
+    return kind
+
+
+def _audio_rate(audio: Any) -> int | None:
+    if audio is not None and whole_number("audio, in samples a second,", audio, 1000) > MAX_RATE:
+        raise ValueError(f"audio is in samples a second, at most {MAX_RATE:,}, not {audio!r}.")
+    return audio and int(audio)
+
+
 def _cuts_segments(within_segments: bool | None, labels: Any) -> bool:
     table = labels if isinstance(labels, Table) else None
+    if isinstance(table, Keyframes):
+        return True
     if within_segments is None:
         return table is not None and table.trimmed
-    if within_segments and (table is None or table.values is not None):
+    if within_segments and (table is None or isinstance(table.values, np.ndarray)):
         raise ValueError(
             "within_segments=True needs segments with a class each. Pass `labels` from "
             "torchdali.labels.segments, file_list, or per_frame with one class a row."
@@ -183,16 +247,16 @@ def _cuts_segments(within_segments: bool | None, labels: Any) -> bool:
     return bool(within_segments)
 
 
-def _usable(source: Source, on_error: str | None) -> Any:
-    """The numbers of the videos that stay in the dataset."""
-    errors = [error for _, error in sorted(source.errors.items())]
-    count = len(source.frame_counts)
+def _usable(sources: list[Source], on_error: str | None) -> Any:
+    """The numbers of the videos that stay in the dataset. Each has a file in every source."""
+    bad = {number: error for source in sources[::-1] for number, error in source.errors.items()}
+    errors, count = [error for _, error in sorted(bad.items())], len(sources[0].frame_counts)
     if errors and (on_error == "raise" or (on_error == "skip" and len(errors) == count)):
         raise errors[0]._detached()
     causes = [f"{error.path} ({error.cause})" for error in errors]
     if on_error == "skip":
-        report("videos cannot be read, and are left out", causes, count)
-        return np.flatnonzero(source.frame_counts > 0)
+        report("videos cannot be read, and are left out", causes, count, topic="unreadable")
+        return np.setdiff1d(np.arange(count), list(bad))
     remedy = 'Each is one sample that raises DecodeError; on_error="skip" leaves them out.'
-    report("videos cannot be read", causes, count, remedy)
+    report("videos cannot be read", causes, count, remedy, "unreadable")
     return np.arange(count)

@@ -11,7 +11,7 @@ from typing import Any
 
 from torchdali.core.errors import AnnotationError
 from torchdali.labels._report import report
-from torchdali.labels._text import collector_paused
+from torchdali.labels._text import collector_paused, parse_json
 
 _NUMBERS = frozenset({int, float})
 
@@ -65,18 +65,10 @@ def read_coco(path: str, target_keys: Collection[str]) -> Any:
 def _parse(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
-            content = json.load(file)
+            content = parse_json(path, file.read())
     except OSError as error:
         cause = f"the file cannot be read ({error.strerror})"
         raise AnnotationError(path, cause, remedy="Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise AnnotationError(
-            path, "this is not Unicode text", remedy="Save it as JSON, in UTF-8."
-        ) from error
-    except json.JSONDecodeError as error:
-        cause = f"this is not valid JSON at column {error.colno} ({error.msg})"
-        remedy = "Correct the file, or fetch it again if it is cut short."
-        raise AnnotationError(path, cause, error.lineno, remedy) from None
     if not isinstance(content, dict) or "images" not in content:
         remedy = "Pass a data set's annotations, such as instances_val2017.json."
         raise AnnotationError(path, 'it has no "images"', remedy=remedy)

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 from typing import Any
 
-import numpy as np
-
-from torchdali.core.draws import Ints
-from torchdali.core.errors import DecodeError
 from torchdali.datasets._clips import ClipDataset
-from torchdali.datasets._frame_names import Listed, Numbered, in_natural_order
+from torchdali.datasets._frame_names import Listed
+from torchdali.datasets._frame_source import Frames, frames_among, frames_in
 from torchdali.datasets._scan import Listing, Root, folder_or_paths, is_subfolder
 from torchdali.datasets._videos import Source
+from torchdali.labels._match import FRAME_EXTENSIONS
 from torchdali.labels._report import rate_or_none, report
-from torchdali.labels._table import Floats
 from torchdali.labels._walk import walk
-from torchdali.media.clip import BLACK, EncodedClip
-
-_EXTENSIONS = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".ppm", ".pgm", ".tif", ".tiff")
 
 
 class FrameFolder(ClipDataset):
@@ -41,6 +34,9 @@ class FrameFolder(ClipDataset):
         self._pattern = pattern
         super().__init__(root, *arguments, **options)
 
+    def _needs_sound(self) -> None:
+        raise ValueError("Folders of frames have no sound. For `audio`, use VideoFolder.")
+
     def _needs_seconds(self, what: str) -> None:
         if self._frame_rate is None:
             raise ValueError(
@@ -48,21 +44,14 @@ class FrameFolder(ClipDataset):
                 "at which they were extracted."
             )
 
-    def _frames_among(self, files: list[str]) -> Numbered | Listed | None:
-        if self._pattern is None:
-            names = [file for file in files if file.lower().endswith(_EXTENSIONS)]
-        else:
-            names = fnmatch.filter(files, self._pattern)
-        return in_natural_order(names) if names else None
-
     def _find(self, root: Root) -> Listing:
         folder = folder_or_paths(root)
         if isinstance(folder, list):
             return Listing(folder)
-        tree = [(below, self._frames_among(files)) for below, files in walk(folder)]
+        tree = [(below, frames_among(files, self._pattern)) for below, files in walk(folder)]
         found = {below[:-1]: frames for below, frames in tree if frames}
         if not found:
-            wanted = self._pattern or ", ".join(_EXTENSIONS)
+            wanted = self._pattern or ", ".join(FRAME_EXTENSIONS)
             raise FileNotFoundError(
                 f"{folder} holds no folder of frames ({wanted}). For video files, use VideoFolder."
             )
@@ -84,7 +73,7 @@ class FrameFolder(ClipDataset):
     def _open(self, listing: Listing, numbers: list[int]) -> Source:
         paths = [listing.paths[number] for number in numbers]
         found = [
-            listing.details[number] if listing.details else self._list(path)
+            listing.details[number] if listing.details else frames_in(path, self._pattern)
             for number, path in zip(numbers, paths, strict=True)
         ]
         flaws = [
@@ -94,34 +83,4 @@ class FrameFolder(ClipDataset):
         ]
         remedy = "Frames count by their order, not their numbers. `pattern` picks one series."
         report("folders have gaps in their frames, or several series", flaws, len(paths), remedy)
-        return _Frames(paths, found, self._frame_rate or 1.0)
-
-    def _list(self, path: str) -> Numbered | Listed | DecodeError:
-        remedy = 'Extract the frames again, or pass on_error="skip".'
-        try:
-            frames = self._frames_among(next(walk(path))[1])
-        except OSError as error:
-            return DecodeError(path, f"it cannot be listed ({error.strerror})", None, remedy)
-        return frames or DecodeError(path, "the folder holds no frames", None, remedy)
-
-
-class _Frames:
-    """What a catalog is to video files."""
-
-    def __init__(self, paths: list[str], found: list[Any], rate: float) -> None:
-        here = os.getcwd()
-        self._folders = [os.path.join(here, path, "") for path in paths]
-        self._found, self._rate = found, rate
-        self.errors = {at: one for at, one in enumerate(found) if isinstance(one, DecodeError)}
-        counts = [0 if at in self.errors else one.frames for at, one in enumerate(found)]
-        self.frame_counts: Ints = np.array(counts, np.int64)
-        self.durations: Floats = self.frame_counts / rate
-        self.steps: Floats = np.full(len(found), 1 / rate)
-
-    def timestamps(self, number: int) -> Floats:
-        return np.arange(self.frame_counts[number]) / self._rate
-
-    def clip(self, number: int, frames: Ints, layout: str) -> EncodedClip:
-        folder, name = self._folders[number], self._found[number].name
-        files = [None if frame == BLACK else folder + name(frame) for frame in frames.tolist()]
-        return EncodedClip._of_files(files, layout)
+        return Frames(paths, found, self._frame_rate)

@@ -13,6 +13,7 @@ from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
 from torchdali.datasets._scan import Listing
 from torchdali.labels._classes import as_label, number_classes
+from torchdali.labels._companions import Companions
 from torchdali.labels._frame_file import Reading, of_array
 from torchdali.labels._match import match, video_name
 from torchdali.labels._per_frame import table_of_tracks
@@ -43,7 +44,10 @@ def labelling_of(labels: Any, listing: Listing, per_frame: bool) -> Labelling:
             raise ValueError("Targets for each frame need class folders or `labels`.")
         return Labelling(owners)
     if isinstance(labels, Table):
-        return Labelling(match(labels.source, labels.names, *listing.absolute()), labels)
+        traits = labels.alias, labels.is_split
+        return Labelling(match(labels.source, labels.names, *listing.absolute(), *traits), labels)
+    if isinstance(labels, Companions):
+        return Labelling(_companions_of(labels, listing))
 
     names = paths
     if _is_by_name(labels):
@@ -57,6 +61,14 @@ def labelling_of(labels: Any, listing: Listing, per_frame: bool) -> Labelling:
     if per_frame:
         return Labelling(owners, _as_table(names, objects))
     return Labelling(owners, objects=objects)
+
+
+def _companions_of(companions: Companions, listing: Listing) -> Ints:
+    """A list of paths is a split, and the other splits' companions are no strays."""
+    paths, root = listing.absolute()
+    return match(
+        companions.source, companions.names, paths, root, has_spares=listing.folder is None
+    )
 
 
 def _is_by_name(labels: Any) -> bool:

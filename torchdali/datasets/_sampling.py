@@ -23,11 +23,11 @@ class Sampling:
         pad: str | None,
     ) -> None:
         kinds = ("sliding", "random", "uniform", "segments", "centered")
-        self._kind = one_of("sampling", kind, kinds)
+        self.kind = one_of("sampling", kind, kinds)
         self.pad = one_of("pad", pad, ("edge", "loop", "zeros", None))
         self.clip_len = whole_number("clip_len", clip_len)
-        self._stride = whole_number("stride", stride)
-        self._step = self.clip_len * self._stride if step is None else whole_number("step", step)
+        self.stride = whole_number("stride", stride)
+        self._step = self.clip_len * self.stride if step is None else whole_number("step", step)
         self._clips = whole_number("clips_per_video", clips_per_video)
         if jitter and kind != "segments":
             raise ValueError(
@@ -40,9 +40,9 @@ class Sampling:
                 f'clips_per_video={self._clips}. Pass sampling="uniform" or "random".'
             )
         self.draws = self.clip_len if jitter else int(kind == "random")
-        self.extent = (self.clip_len - 1) * self._stride + 1
-        self._offsets = np.arange(self.clip_len) * self._stride
-        self._before = self.clip_len // 2 * self._stride
+        self.extent = (self.clip_len - 1) * self.stride + 1
+        self._offsets = np.arange(self.clip_len) * self.stride
+        self._before = self.clip_len // 2 * self.stride
         # Without padding, the first centres have no room before them.
         self._skipped = -(-self._before // self._step) if pad is None else 0
 
@@ -50,14 +50,14 @@ class Sampling:
         """How many clips runs of these lengths give."""
         step, spare = self._step, lengths - self.extent
         starts_inside = -(-lengths // step)
-        if self._kind not in _WINDOWS:
-            fits = (spare >= 0) | (self.pad is not None or self._kind == "segments")
+        if self.kind not in _WINDOWS:
+            fits = (spare >= 0) | (self.pad is not None or self.kind == "segments")
             return fits * self._clips
         if self.pad is None:
-            shift = self._before if self._kind == "centered" else 0
-            skipped = self._skipped if self._kind == "centered" else 0
+            shift = self._before if self.kind == "centered" else 0
+            skipped = self._skipped if self.kind == "centered" else 0
             return np.maximum((spare + shift) // step + 1 - skipped, 0)
-        if self._kind == "centered":
+        if self.kind == "centered":
             return starts_inside
         return np.minimum(-(-np.maximum(spare, 0) // step) + 1, starts_inside)
 
@@ -65,9 +65,19 @@ class Sampling:
         self, number: int, length: int, units: Units | None
     ) -> tuple[Ints, npt.NDArray[np.bool_]]:
         """A clip's positions, all inside the run, and which of them are not padding."""
-        if self._kind == "segments":
+        if self.kind == "segments":
             return self._parts(number, length, units), np.ones(self.clip_len, bool)
-        start = self._start(number, max(length - self.extent, 0), units)
+        return self._from(self._start(number, max(length - self.extent, 0), units), length)
+
+    def around(self, centre: int, length: int) -> tuple[Ints, npt.NDArray[np.bool_]]:
+        """The same for the clip whose element `clip_len // 2` is that position."""
+        return self._from(centre - self._before, length)
+
+    def fits_around(self, centres: Ints, lengths: Ints) -> npt.NDArray[np.bool_]:
+        starts = centres - self._before
+        return ((starts >= 0) & (starts + self.extent <= lengths)) | (self.pad is not None)
+
+    def _from(self, start: int, length: int) -> tuple[Ints, npt.NDArray[np.bool_]]:
         positions = start + self._offsets
         if 0 <= start <= length - self.extent:
             return positions, np.ones(self.clip_len, bool)
@@ -79,9 +89,9 @@ class Sampling:
     def _start(self, number: int, spare: int, units: Units | None) -> int:
         if units is not None:
             return int(units[0] * (spare + 1))
-        if self._kind == "sliding":
+        if self.kind == "sliding":
             return number * self._step
-        if self._kind == "centered":
+        if self.kind == "centered":
             return (number + self._skipped) * self._step - self._before
         gaps = self._clips - 1
         return (2 * number * spare + gaps) // (2 * gaps) if gaps else spare // 2

@@ -12,7 +12,11 @@ import torch
 from torchdali.core.draws import Ints
 from torchdali.datasets._spans import Clip, Spans
 from torchdali.labels._classes import IGNORE
-from torchdali.labels._timeline import VARIES, Bools, Timeline
+from torchdali.labels._table import Table
+from torchdali.labels._timeline import Bools, Timeline
+
+_VARIES = -1
+_COUNTED_AT_ONCE = 4096
 
 
 class ObjectTargets:
@@ -63,6 +67,9 @@ class TableTargets:
         self._timeline, self._spans, self._kind = timeline, spans, kind
         self._clip_len = clip_len
         self._dense = timeline.values is not None
+        # The label of all of a span's clips.
+        self._labels = np.append(timeline.label, _VARIES)[spans.row]
+        self._labels[(spans.stop == 0) & (spans.row < 0)] = IGNORE
 
     def target(self, clip: Clip) -> Any:
         if self._kind == "clip":
@@ -78,8 +85,8 @@ class TableTargets:
         return clip.valid & (self._timeline.labels(clip.video, clip.frames) >= 0)
 
     def _clip_label(self, clip: Clip) -> int:
-        label = self._spans.label.item(clip.span)
-        if label != VARIES:
+        label = self._labels.item(clip.span)
+        if label != _VARIES:
             return label
         centre = self._clip_len // 2
         if not clip.valid[centre]:
@@ -91,13 +98,13 @@ class TableTargets:
 
     def _clip_labels(self) -> Ints:
         spans = self._spans
-        labels = np.repeat(spans.label, spans.counts)
-        for index in np.flatnonzero(labels == VARIES).tolist():
+        labels = np.repeat(self._labels, spans.counts)
+        for index in np.flatnonzero(labels == _VARIES).tolist():
             labels[index] = self._clip_label(spans.clip(spans.span_of(index), index, None))
         return labels
 
     def _has_clip_labels(self, fixed_clips: bool) -> bool:
-        return self._kind == "clip" and (fixed_clips or VARIES not in self._spans.label)
+        return self._kind == "clip" and (fixed_clips or _VARIES not in self._labels)
 
     def every(self, fixed_clips: bool) -> list[Any] | None:
         """None where they depend on each epoch's draws."""
@@ -124,17 +131,56 @@ class TableTargets:
         timeline, spans = self._timeline, self._spans
         size = len(timeline.classes)
         if self._has_clip_labels(fixed_clips):
-            labels, clips = spans.label, spans.counts
-            if VARIES in labels:
+            labels, clips = self._labels, spans.counts
+            if _VARIES in labels:
                 labels, clips = np.unique(self._clip_labels(), return_counts=True)
             if self._dense:
-                return clips @ (timeline.columns(labels) != 0)
+                parts = np.array_split(np.arange(len(labels)), len(labels) // _COUNTED_AT_ONCE + 1)
+                return np.sum([clips[at] @ (timeline.columns(labels[at]) != 0) for at in parts], 0)
             return np.bincount(labels[labels >= 0], clips[labels >= 0], size).astype(np.int64)
         counts = np.zeros(size, np.int64)
         used = (spans.counts > 0) & (spans.stop > 0)
-        constant = used & (timeline.constant_labels()[spans.video] >= 0)
-        np.add.at(counts, spans.label[constant], spans.stop[constant])
+        constant = used & (timeline.sole_rows()[spans.video] >= 0) & (self._labels >= 0)
+        constant &= not self._dense
+        np.add.at(counts, self._labels[constant], spans.stop[constant])
         for span in np.flatnonzero(used & ~constant).tolist():
             where = spans.video.item(span), spans.first.item(span), spans.stop.item(span)
             counts += timeline.frame_counts(*where, multihot=self._kind == "multihot")
         return counts
+
+
+class SpaceTargets:
+    """Several sets of classes at once. Ids gain a last dimension, and multi-hot rows are joined."""
+
+    def __init__(self, parts: list[TableTargets], kind: str) -> None:
+        self._parts, self._kind = parts, kind
+
+    def _joined(self, targets: Any) -> torch.Tensor:
+        if self._kind == "clip":
+            return torch.from_numpy(np.array(targets, np.int64))
+        return (torch.cat if self._kind == "multihot" else torch.stack)(tuple(targets), -1)
+
+    def target(self, clip: Clip) -> Any:
+        return self._joined([part.target(clip) for part in self._parts])
+
+    def labelled(self, clip: Clip) -> Bools:
+        return self._parts[0].labelled(clip)
+
+    def every(self, fixed_clips: bool) -> list[Any] | None:
+        columns: list[Any] = [part.every(fixed_clips) for part in self._parts]
+        return columns[0] and list(map(self._joined, zip(*columns, strict=True)))
+
+    def classes(self) -> list[Any]:
+        return [part.classes() for part in self._parts]
+
+    def counts(self, fixed_clips: bool) -> Ints:
+        return np.concatenate([part.counts(fixed_clips) for part in self._parts])
+
+
+def targets_of(
+    table: Table, timeline: Timeline, spans: Spans, kind: str, clip_len: int
+) -> TableTargets | SpaceTargets:
+    if not table.spaces:
+        return TableTargets(timeline, spans, kind, clip_len)
+    timelines = map(timeline.relabelled, table.spaces)
+    return SpaceTargets([TableTargets(one, spans, kind, clip_len) for one in timelines], kind)

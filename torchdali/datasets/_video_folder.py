@@ -19,8 +19,8 @@ class VideoFolder(ClipDataset):
     `clip_len` frames, `stride` apart, counted on a grid at `fps` if that is given. `sampling` is
     "sliding", "random", "uniform", "segments" or "centered", and `pad` is "edge", "loop", "zeros"
     or None. `labels` is a list, a dict, a callable of the path or a table from
-    `torchdali.labels`, and `target` is "clip", "frame", "multihot" or a callable of
-    `(label, info)`. docs/video.md has the formulas.
+    `torchdali.labels`, and `target` is "clip", "frame", "multihot", "boxes" or a callable of
+    `(label, info)`. `audio` is the rate of a waveform in `info`. docs/video.md has the formulas.
     """
 
     def _find(self, root: Root) -> Listing:

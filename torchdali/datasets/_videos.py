@@ -8,8 +8,10 @@ import numpy as np
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
+from torchdali.datasets._frame_source import Frames
 from torchdali.labels._table import Floats
 from torchdali.media.clip import EncodedClip
+from torchdali.media.video import Video
 
 # A time counts as a frame's own when the two are closer than the container can tell apart.
 _FINE = 12e-6  # a tick of MPEG's 90 kHz clock
@@ -21,6 +23,7 @@ class Source(Protocol):
     durations: Floats
     steps: Floats  # seconds from frame to frame, or 0 where the rate varies
     errors: dict[int, DecodeError]
+    has_times: bool  # else its seconds are frame numbers
 
     def timestamps(self, number: int, /) -> Floats: ...
 
@@ -31,7 +34,8 @@ class Videos:
     """The videos `numbers` of a source, numbered afresh."""
 
     def __init__(self, source: Source, numbers: Ints, paths: list[str]) -> None:
-        self._source = source
+        self._source: Any = source
+        self.has_times = source.has_times
         self._numbers = numbers
         self.paths = paths
         self.frame_counts = source.frame_counts[numbers]
@@ -47,6 +51,19 @@ class Videos:
 
     def clip(self, video: int, frames: Ints, layout: str) -> EncodedClip:
         return self._source.clip(int(self._numbers[video]), frames, layout)
+
+    def index(self, video: int) -> Video:
+        """For a video file."""
+        return self._source.video(int(self._numbers[video]))
+
+    def frame_file(self, video: int, frame: int) -> str:
+        """For a folder of frames."""
+        return self._source.file(int(self._numbers[video]), frame)
+
+    def frame_names(self, video: int) -> list[str]:
+        """Empty for a video file."""
+        is_folder = isinstance(self._source, Frames)
+        return self._source.names(int(self._numbers[video])) if is_folder else []
 
     def _margin(self, video: int, stamps: Floats) -> float:
         if not self._margins[video]:

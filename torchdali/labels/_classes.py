@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
 from torchdali.labels import _text
 from torchdali.labels._class_file import read_classes
-from torchdali.labels._report import examples
+from torchdali.labels._report import examples, report
 
 IGNORE = -100  # cross-entropy's `ignore_index`
 
@@ -39,6 +41,8 @@ def as_label(value: Any) -> Label | None:
         value = value.strip()
         if _WHOLE.fullmatch(value):
             return int(re.split("[.,]", value)[0])
+        # macOS spells accented letters as two code points.
+        value = value if value.isascii() else unicodedata.normalize("NFC", value)
         return value if value and not _text.is_number(value) else None
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return int(value)
@@ -96,6 +100,10 @@ def _found_classes(rows: dict[Label, int], base: Label | None, blame: Blame) -> 
         remedy = "Use names or numbers throughout, or list every class in `classes`."
         raise blame(rows[odd[-1]], cause, remedy)
     if not numbers:
+        spellings = Counter(map(_text.folded, words))
+        alike = sorted(word for word in words if spellings[_text.folded(word)] > 1)
+        remedy = "Spell each class in one way, or list them all in `classes`."
+        report("classes differ only in letter case or a full stop", alike, len(words), remedy)
         # The background comes first, so that its id does not depend on its being used.
         first = [base] if isinstance(base, str) else []
         return first + sorted(set(words) - {base})
@@ -115,19 +123,20 @@ def _ids(rows: dict[Label, int], names: Sequence[Label], blame: Blame) -> dict[L
     if all(isinstance(name, str) for name in names):
         if all(isinstance(label, int) for label in rows):
             id_of = {number: number for number in range(len(names))}
-    for label, row in reversed(rows.items()):
+    # Among ids, it is the stray word that is at fault.
+    for label, row in sorted(rows.items(), key=lambda pair: (isinstance(pair[0], int), pair[1])):
         if label not in id_of:
             cause = f"the label {label!r} is not among the {len(names)} classes"
-            raise blame(row, cause, "Add it to `classes`, or name it in `ignore`.")
+            raise blame(row, cause, "Correct it, or add it to `classes`.")
     return id_of
 
 
-def class_names(classes: ClassList) -> Sequence[Label] | None:
-    """The classes in the order of their ids."""
+def class_names(classes: ClassList, published: Sequence[int] = ()) -> Sequence[Label] | None:
+    """The classes in the order of their ids. `published` is as in `read_classes`."""
     if classes is None:
         return None
     if isinstance(classes, (str, os.PathLike)):
-        classes = read_classes(os.fsdecode(classes))
+        classes = read_classes(os.fsdecode(classes), published)
     if isinstance(classes, (set, frozenset)):
         raise TypeError("`classes` gives the order of the ids, and a set has none. Pass a list.")
     if isinstance(classes, Mapping):

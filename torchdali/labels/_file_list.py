@@ -42,9 +42,13 @@ def file_list(
     """
     source = os.fsdecode(path)
     rows, numbers = _read(source)
+    videos, start, end, labels = zip(*rows, strict=True)
     return table_of(
         source,
-        rows,
+        videos,
+        start,
+        end,
+        labels,
         lambda row, cause, remedy: AnnotationError(source, cause, numbers[row], remedy),
         unit=unit,
         classes=classes,

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
 from torchdali.labels import _text
 from torchdali.labels._classes import Label
+from torchdali.labels._columns import Columns
 from torchdali.labels._report import examples
 from torchdali.labels._sheet import Sheet, read_sheet
 
@@ -30,6 +32,7 @@ class Reading:
     classes: Sequence[Label]
     rate: float | None
     loose: bool  # whether a row too many or too few would pass the check against the video
+    first_frame: int | None = None  # its number, where rows are placed by their frame numbers
 
 
 @dataclass
@@ -38,6 +41,7 @@ class Track:
     rows: npt.NDArray[Any]  # [N] classes, or [N, K] floats
     header: list[str] | None = None
     lines: npt.NDArray[np.int32] | None = None
+    frames: Ints | None = None  # where rows are placed by their frame numbers
 
 
 def read_npy(path: str, reading: Reading) -> Track:
@@ -91,7 +95,10 @@ def read_text(path: str, reading: Reading) -> Track:
         for at in chosen if width > 1 else ():
             _refuse_a_clock(sheet, at)
     numbered = [at for at in numbered if at not in chosen]
-    for at in numbered:
+    frames = None
+    if reading.first_frame is not None and numbered:
+        frames = _frames(sheet, numbered[0], reading.first_frame)
+    for at in numbered if frames is None else ():
         _check_frame_numbers(sheet, at, reading.rate)
     if reading.loose and not numbered and sheet.blank_line:
         cause = "this blank row or comment may stand for a frame, and the row count cannot tell"
@@ -104,8 +111,8 @@ def read_text(path: str, reading: Reading) -> Track:
     if len(chosen) > 1 or all(map(_text.is_number, set(cells) - {""})):
         rows = np.stack([_numbers(sheet, at) for at in chosen], axis=1)
         whole = len(chosen) == 1 and _are_whole(rows)
-        return Track(path, rows[:, 0].astype(np.int64) if whole else rows, header, lines)
-    return Track(path, np.array(cells, object), header, lines)
+        return Track(path, rows[:, 0].astype(np.int64) if whole else rows, header, lines, frames)
+    return Track(path, np.array(cells, object), header, lines, frames)
 
 
 def _refuse_a_doubtful_header(sheet: Sheet, classes: Sequence[Label]) -> None:
@@ -180,10 +187,21 @@ def _refuse_a_clock(sheet: Sheet, at: int) -> None:
         raise sheet.error(0, cause, _CHOOSE)
 
 
+def _frames(sheet: Sheet, at: int, first: int) -> Ints:
+    columns = Columns(sheet.path, {"frame": sheet.columns[at]}, sheet.lines.__getitem__)
+    numbers = columns.ints("frame", first)
+    columns.refuse(
+        np.diff(numbers, prepend=-1) <= 0,
+        lambda row: f"frame {numbers[row]} follows frame {numbers[row - 1]}",
+        "Sort the rows, and give a frame one row at most.",
+    )
+    return numbers - first
+
+
 def _check_frame_numbers(sheet: Sheet, at: int, rate: float | None) -> None:
     """Rows are taken by position, so the numbers must say the same."""
     numbers = _numbers(sheet, at)
-    remedy = "Give the frames a row each, in order, or use labels.segments."
+    remedy = "Give the frames a row each, in order, or pass `between` to go by these numbers."
     for row in np.flatnonzero(~np.isfinite(numbers))[:1].tolist():
         raise sheet.error(row, f"{numbers[row]} is not a frame number", remedy)
     steps = np.diff(numbers)
@@ -197,4 +215,5 @@ def _check_frame_numbers(sheet: Sheet, at: int, rate: float | None) -> None:
         raise sheet.error(row + 1, cause, remedy)
     if usual != 1 and rate is None:
         cause = f"there is a row for one frame in {usual:g}"
-        raise sheet.error(1, cause, "Pass `rate`, the number of rows a second.")
+        remedy = "Pass `rate`, the number of rows a second, or `between` to go by these numbers."
+        raise sheet.error(1, cause, remedy)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import unicodedata
+from collections.abc import Callable
 from os.path import realpath
 from typing import Any
 
@@ -12,13 +13,14 @@ import numpy as np
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
-from torchdali.labels._report import examples, report
+from torchdali.labels._report import examples, note, report
 
 VIDEO_EXTENSIONS = (
     "mp4 m4v mov qt mkv webm avi wmv asf flv f4v mpg mpeg m2v vob ts mts m2ts 3gp 3g2 ogv mxf "
     "y4m ivf h264 h265 hevc"
 ).split()
 _EXTENSIONS = frozenset(VIDEO_EXTENSIONS)
+FRAME_EXTENSIONS = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".ppm", ".pgm", ".tif", ".tiff")
 
 # How well a name fits a video. The best fit wins, and a tie is ambiguous.
 _NONE, _MOVED, _STEM, _TAIL, _RELATIVE = range(5)
@@ -98,14 +100,28 @@ class _Finder:
         return self._siblings[folder]
 
 
-def match(source: str, names: list[str], paths: list[str], root: str) -> Ints:
-    """For each of the absolute `paths` under `root`, the position of its name, or -1."""
+def match(
+    source: str,
+    names: list[str],
+    paths: list[str],
+    root: str,
+    alias: Callable[[str], str] | None = None,
+    is_split: bool = False,
+    has_spares: bool = False,
+) -> Ints:
+    """For each of the absolute `paths` under `root`, the position of its name, or -1.
+
+    `alias` gives a name's other spelling. A split is expected to leave videos out, and
+    `has_spares` says that names are expected to be left over.
+    """
     distinct = list(dict.fromkeys(paths))
     finder = _Finder(distinct, root)
     owners, fits = [-1] * len(distinct), [_NONE] * len(distinct)
     ties: dict[int, tuple[int, int]] = {}
     for position, name in enumerate(names):
         fit, found = finder.find(name)
+        if alias and not found:
+            fit, found = finder.find(alias(name))
         if len(found) > 1:
             cause = f"{name!r} could be any of {examples([distinct[i] for i in found[::-1]])}"
             remedy = f"Name each video by its path under {root}, with its extension."
@@ -135,7 +151,7 @@ def match(source: str, names: list[str], paths: list[str], root: str) -> Ints:
         owner_of = dict(zip(distinct, owners, strict=True))
         owners = [owner_of[path] for path in paths]
     result = np.array(owners, np.int64)
-    _report_strays(source, names, paths, root, result)
+    _report_strays(source, names, paths, root, result, is_split, has_spares)
     return result
 
 
@@ -155,15 +171,25 @@ def _bare(name: str) -> str:
 
 
 def _report_strays(
-    source: str, names: list[str], paths: list[str], root: str, owners: Ints
+    source: str,
+    names: list[str],
+    paths: list[str],
+    root: str,
+    owners: Ints,
+    is_split: bool,
+    has_spares: bool,
 ) -> None:
     if (owners < 0).all():
         cause = f"none of its names ({examples(names)}) fits a video ({examples(paths)})"
         remedy = f"Name each video by its path under {root}, or by its stem."
         raise AnnotationError(source, cause, remedy=remedy)
-    unused = np.ones(len(names), bool)
+    unused = np.full(len(names), not has_spares)
     unused[owners[owners >= 0]] = False
     strays = [names[position] for position in np.flatnonzero(unused).tolist()]
-    report(f"names in {source} fit no video", strays, len(names))
+    report(f"names in {source} fit no video", strays, len(names), topic="unmatched_labels")
     unlabelled = [paths[number] for number in np.flatnonzero(owners < 0).tolist()]
-    report(f"videos have no labels in {source}, and are left out", unlabelled, len(paths))
+    what = f"videos have no labels in {source}, and are left out"
+    if is_split:
+        note("unlabelled", what, lambda: unlabelled, len(paths))
+    else:
+        report(what, unlabelled, len(paths), topic="unlabelled")

@@ -33,6 +33,8 @@ def per_frame(
     header: bool | None = None,
     columns: str | int | Sequence[str | int] | None = None,
     suffix: str | None = None,
+    between: str | None = None,
+    one_based: bool = False,
 ) -> Table:
     """Labels from a file a video, named like it, with a row a frame: a class, or K numbers.
 
@@ -40,6 +42,9 @@ def per_frame(
     many frames as its file has rows, give or take `tolerance`, unless `rate` gives the rows a
     second. `header` and `columns` settle what a file leaves open, and `suffix` is what follows
     the video's name in a file's name.
+
+    With `between`, only some frames need a row, and a column has their numbers, which count from 0
+    unless they are `one_based`. The frames between are "unlabelled", or "hold" the last label.
     """
     tolerance = whole_number("tolerance", tolerance, least=0)
     rate = rate_or_none("rate", rate)
@@ -48,7 +53,11 @@ def per_frame(
     if columns is not None and not len(columns):
         raise ValueError("`columns` is empty. Name at least one column, or leave it out.")
     header = one_of("header", header, (None, True, False))
-    reading = Reading(header, columns, known or (), rate, loose=bool(tolerance or rate))
+    between = one_of("between", between, (None, "unlabelled", "hold"))
+    if (rate or tolerance) if between else one_based:
+        raise ValueError("`one_based` goes with `between`, and `rate` and `tolerance` do not.")
+    first_frame = int(one_based) if between else None
+    reading = Reading(header, columns, known or (), rate, bool(tolerance or rate), first_frame)
 
     if isinstance(folder, Mapping):
         source = "labels.per_frame"
@@ -66,7 +75,7 @@ def per_frame(
         wanted = f"ends in {suffix}" if suffix else f"has no extension or {', '.join(_EXTENSIONS)}"
         remedy = f"Give each video a file that {wanted}, or pass another `suffix`."
         raise AnnotationError(source, "there are no label files", remedy=remedy)
-    return table_of_tracks(source, names, tracks, known, ignore, tolerance, rate)
+    return table_of_tracks(source, names, tracks, known, ignore, tolerance, rate, between)
 
 
 def _read(path: str, reading: Reading) -> Track:
@@ -106,6 +115,7 @@ def table_of_tracks(
     ignore: Any = None,
     tolerance: int = 0,
     rate: float | None = None,
+    between: str | None = None,
 ) -> Table:
     """A row for each run of equal labels."""
     dense = any(track.rows.ndim == 2 for track in tracks)
@@ -113,16 +123,15 @@ def table_of_tracks(
         classes = _align_columns(tracks, classes)
         if ignore is not None:
             raise ValueError("`ignore` is for classes. In columns of numbers, write nan instead.")
-    starts = [_run_starts(track.rows) for track in tracks]
+    firsts, starts, ends = zip(*(_runs(track, between) for track in tracks), strict=True)
     counts = np.array([len(track.rows) for track in tracks])
-    video = np.repeat(np.arange(len(tracks)), list(map(len, starts)))
-    start = np.concatenate(starts)
-    end = np.concatenate([np.append(own[1:], n) for own, n in zip(starts, counts, strict=True)])
-    runs = [track.rows[own] for track, own in zip(tracks, starts, strict=True)]
+    video = np.repeat(np.arange(len(tracks)), list(map(len, firsts)))
+    first, start, end = map(np.concatenate, (firsts, starts, ends))
+    runs = [track.rows[own] for track, own in zip(tracks, firsts, strict=True)]
 
     def blame(row: int, cause: str, remedy: str) -> AnnotationError:
         track = tracks[video[row]]
-        line = None if track.lines is None else int(track.lines[start[row]])
+        line = None if track.lines is None else int(track.lines[first[row]])
         return AnnotationError(track.source, cause, line, remedy)
 
     values = None
@@ -135,6 +144,7 @@ def table_of_tracks(
     else:
         labels = [label for run in runs for label in run.tolist()]
         ids, classes, _ = number_classes(labels, classes, None, ignore, blame)
+    row_counts = RowCounts([track.source for track in tracks], counts, tolerance, rate)
     return Table(
         source,
         names,
@@ -145,13 +155,27 @@ def table_of_tracks(
         classes or [],
         "seconds" if rate else "frames",
         values=values,
-        row_counts=RowCounts([track.source for track in tracks], counts, tolerance, rate),
+        row_counts=None if between else row_counts,
     )
 
 
-def _run_starts(rows: Any) -> Ints:
+def _runs(track: Track, between: str | None) -> tuple[Ints, Ints, Any]:
+    """The first row of each run of equal labels, its first frame, and the frame after its last."""
+    rows: Any = track.rows
+    if between and track.frames is None:
+        cause = "it has no column of frame numbers"
+        raise AnnotationError(
+            track.source, cause, remedy="Head it `Frame`, or leave `between` out."
+        )
+    frames = np.arange(len(rows)) if track.frames is None else track.frames
+    steps, stops = np.diff(frames), frames + 1.0
+    if between == "hold":
+        # Rows at a steady rate are samples. Any others mark changes, and the last one stays.
+        steady = len(steps) > 1 and np.ptp(steps) <= (steps[0] > 2)
+        stops = np.append(frames[1:], frames[-1] + steps.max() if steady else np.inf)
     changes = (rows[1:] != rows[:-1]).reshape(len(rows) - 1, rows[:1].size).any(axis=1)
-    return np.flatnonzero(np.append(True, changes))
+    first = np.flatnonzero(np.append(True, changes | (stops[:-1] != frames[1:])))
+    return first, frames[first], stops[np.append(first[1:], len(rows)) - 1]
 
 
 def _align_columns(tracks: list[Track], classes: Sequence[Label] | None) -> Sequence[Label]:

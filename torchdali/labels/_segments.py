@@ -42,9 +42,9 @@ def segments(
     checked = [_checked(number, row) for number, row in enumerate(rows)]
     if not checked:
         raise AnnotationError(_SOURCE, "there are no rows", remedy="Pass at least one segment.")
-    return table_of(
-        _SOURCE, checked, _blame, unit=unit, classes=classes, background=background, ignore=ignore
-    )
+    videos, start, end, labels = zip(*checked, strict=True)
+    options: dict[str, Any] = {"classes": classes, "background": background, "ignore": ignore}
+    return table_of(_SOURCE, videos, start, end, labels, _blame, unit=unit, **options)
 
 
 def _blame(number: int, cause: str, remedy: str) -> AnnotationError:

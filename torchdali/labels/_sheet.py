@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from torchdali.core.errors import AnnotationError
 from torchdali.labels import _text
 
-_LABEL_HEADINGS = set(
+LABEL_HEADINGS = set(
     "label labels labelid labelname class classes classid classname action actions activity "
     "phase step gesture behavior behaviour category target annotation groundtruth gt".split()
 )
@@ -119,7 +119,7 @@ def _header_row(rows: list[list[str]], width: int, classes: Container[object]) -
         )
         if counted or any(recurs):
             break
-        if any(_text.heading(cell) in _LABEL_HEADINGS for cell in row):
+        if any(_text.heading(cell) in LABEL_HEADINGS for cell in row):
             return number
         if numeric and width > 1:
             return number

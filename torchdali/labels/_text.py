@@ -6,14 +6,17 @@ import codecs
 import contextlib
 import csv
 import gc
+import json
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torchdali.core.errors import AnnotationError
 
 Path = str | os.PathLike[str]
+PATHS = str, os.PathLike
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (
@@ -23,12 +26,13 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
-_FILLER = " \t,;|\"'"
+FILLER = " \t,;|\"'"
 _QUOTED = re.compile(r'"[^"]*"')
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE | re.ASCII)
-_WRAPPING = re.compile(r"sep=.|```\w*")  # Excel's note of its separator, or a Markdown fence
+WRAPPING = re.compile(r"sep=.|```\w*")  # Excel's note of its separator, or a Markdown fence
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #REF! is a damaged cell
 SEPARATORS = "\t;|,"
+_LOAD = "If you trust it, pass pandas.read_pickle(path) to labels.table in place of the path."
 
 
 class Line(NamedTuple):
@@ -48,8 +52,10 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def read_lines(path: str) -> list[Line]:
-    """The lines that hold anything, with their numbers in the file."""
+def read_text(path: str) -> str:
+    """Without invisible characters, and with "\\n" for any line end."""
+    if path.lower().endswith((".pkl", ".pickle", ".pt", ".pth")):
+        raise AnnotationError(path, "pickles can run code, so they are never opened", None, _LOAD)
     try:
         with open(path, "rb") as file:
             text = _decode(file.read())
@@ -60,12 +66,36 @@ def read_lines(path: str) -> list[Line]:
         raise AnnotationError(path, "this is not a text file", remedy="Save it as CSV, in UTF-8.")
     if not text.isascii() or "\x1a" in text:
         text = _INVISIBLE.sub("", text).replace("\xa0", " ").replace("\u2212", "-")
-    rows = re.split(r"\r*\n|\r", text) if "\r" in text else text.split("\n")
-    lines = [Line(number, row) for number, row in enumerate(rows, 1) if row.strip(_FILLER)]
+    return re.sub(r"\r*\n|\r", "\n", text) if "\r" in text else text
+
+
+def read_lines(path: str) -> list[Line]:
+    """The lines that hold anything, with their numbers in the file."""
+    rows = read_text(path).split("\n")
+    lines = [Line(number, row) for number, row in enumerate(rows, 1) if row.strip(FILLER)]
     for end in (0, -1):
-        if lines and _WRAPPING.fullmatch(lines[end].text):
+        if lines and WRAPPING.fullmatch(lines[end].text):
             del lines[end]
     return lines
+
+
+def is_json(text: str) -> bool:
+    return re.match(r'\s*(\{\s*["}]|\[\s*([-"{\[\]\d]|$))', text) is not None
+
+
+def parse_json(path: str, text: str | bytes, line: int = 1) -> Any:
+    """`text` begins at that line of the file."""
+    remedy = "Correct the file, or fetch it again if it is cut short."
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        cause = f"this is not valid JSON at column {error.colno} ({error.msg})"
+        raise AnnotationError(path, cause, line - 1 + error.lineno, remedy) from None
+    except UnicodeDecodeError:
+        remedy = "Save it as JSON, in UTF-8."
+        raise AnnotationError(path, "this is not Unicode text", None, remedy) from None
+    except (RecursionError, ValueError) as error:
+        raise AnnotationError(path, f"this JSON cannot be read ({error})", None, remedy) from None
 
 
 def _decode(data: bytes) -> str | None:
@@ -130,6 +160,11 @@ def check_decimal_marks(path: str, cells: list[tuple[int, str]]) -> None:
             if "," in cell:
                 cause = f"{cell!r} has a comma, while other numbers have a decimal point"
                 raise AnnotationError(path, cause, number, "Write all numbers in one way.")
+
+
+def folded(word: str) -> str:
+    """What is left of a word however it is typed."""
+    return unicodedata.normalize("NFKC", word).casefold().strip(". ")
 
 
 def heading(cell: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,11 +11,10 @@ import numpy.typing as npt
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
 from torchdali.labels._classes import IGNORE
-from torchdali.labels._report import report
-from torchdali.labels._table import Floats, RowCounts, Table
+from torchdali.labels._report import examples, note, report
+from torchdali.labels._table import Cuts, Floats, RowCounts, Table, ranges
 
 Bools = npt.NDArray[np.bool_]
-VARIES = -1
 
 
 class Clock(Protocol):
@@ -22,6 +22,7 @@ class Clock(Protocol):
     frame_counts: Ints  # 0 for a video that cannot be read
     durations: Floats
     steps: Floats  # 0 where the rate varies
+    has_times: bool  # else its seconds are frame numbers
 
     def frames_from(self, video: int, times: Floats) -> Ints:
         """For each time, the first frame at or after it."""
@@ -36,10 +37,13 @@ class Timeline:
     def __init__(self, table: Table, owners: Ints, clock: Clock) -> None:
         self.classes = table.classes
         self.values = table.values
+        self.unlabelled = table.unlabelled
         self._background = table.background
         self._clock = clock
         if table.row_counts:
             _check_row_counts(table.row_counts, owners, clock)
+        if table.cuts and clock.has_times:
+            _check_cuts(table, table.cuts, clock)
         rows, video = _rows_of(table, owners)
         start, end = table.start[rows], table.end[rows]
         lengths = (clock.frame_counts if table.unit == "frames" else clock.durations)[video]
@@ -49,50 +53,62 @@ class Timeline:
         readable = clock.frame_counts[video] > 0
         outside = readable & (np.minimum(end, lengths) <= start)
         if not table.row_counts:
-            self._report(table, video[outside], rows[outside], len(rows))
+            overhang = readable & ~outside & (lengths < end) & (end < np.inf)
+            self._report(table, video, rows, outside, overhang)
         order = np.lexsort((-end, start, video))
         order = order[~outside[order]]
 
         self.video = video[order]
-        self.label = table.label[rows[order]]
-        self._start, self._end = start[order], end[order]
+        self.table_rows = rows[order]
+        self.label = table.label[self.table_rows]
+        self.start, self._end = start[order], end[order]
         self._bounds = np.searchsorted(self.video, np.arange(len(owners) + 1))
-        self._whole = (self._start == 0) & (self._end == np.inf)
+        self._whole = (self.start == 0) & (self._end == np.inf)
         counts = clock.frame_counts[self.video]
-        self._first = np.minimum(self._start, counts).astype(np.int64)
+        self._first = np.minimum(self.start, counts).astype(np.int64)
         self._stop = np.clip(self._end, 0, counts).astype(np.int64)
         timed = table.unit == "seconds"
         if timed:
             steady = clock.steps[self.video] > 0
-            for frames, times in ((self._first, self._start), (self._stop, self._end)):
+            for frames, times in ((self._first, self.start), (self._stop, self._end)):
                 frames[steady] = clock.steady_frames_from(self.video[steady], times[steady])
         # Where the rate varies, times become frames on first use, since that takes timestamps.
         self._needs_stamps = (clock.steps == 0) & timed
         self._reach = self._stop.copy()  # the furthest stop among a video's rows so far
         self._ready = clock.frame_counts == 0
-        self._ready |= self.constant_labels() != VARIES
+        self._ready |= self.sole_rows() >= 0
 
-    def _report(self, table: Table, videos: Ints, rows: Ints, total: int) -> None:
-        paths = self._clock.paths
-        where = [
-            f"{paths[video]} [{table.start[row]:g}, {table.end[row]:g})"
-            for video, row in zip(videos.tolist(), rows.tolist(), strict=True)
-        ]
+    def _report(self, table: Table, video: Ints, rows: Ints, outside: Bools, over: Bools) -> None:
+        def described(chosen: Bools) -> list[str]:
+            return [
+                f"{self._clock.paths[one]} [{table.start[row]:g}, {table.end[row]:g})"
+                for one, row in zip(video[chosen].tolist(), rows[chosen].tolist(), strict=True)
+            ]
+
         what = f"segments of {table.source} lie outside their video, and are dropped"
-        report(what, where, total, f"Check that they are in {table.unit}.")
+        remedy = f"Check that they are in {table.unit}."
+        report(what, described(outside), len(rows), remedy, "segments_outside")
+        what = f"segments of {table.source} end after their video, and are cut there"
+        note("segments_cut", what, lambda: described(over), len(rows))
 
-    def constant_labels(self) -> Ints:
-        """The label of each video that has one row for all of it. VARIES for the others."""
-        labels = np.full(len(self._bounds) - 1, VARIES)
+    def relabelled(self, table: Table) -> Timeline:
+        """For a table of the same rows."""
+        other = copy.copy(self)
+        other.classes, other.label = table.classes, table.label[self.table_rows]
+        return other
+
+    def sole_rows(self) -> Ints:
+        """The row of each video that has one for all of it. -1 for the others."""
+        rows = np.full(len(self._bounds) - 1, -1)
         alone = self._whole & (np.diff(self._bounds)[self.video] == 1)
-        labels[self.video[alone]] = self.label[alone]
-        return labels
+        rows[self.video[alone]] = np.flatnonzero(alone)
+        return rows
 
     def _rows(self, video: int) -> slice:
         rows = slice(self._bounds[video], self._bounds[video + 1])
         if not self._ready[video]:
             if self._needs_stamps[video]:
-                edges = np.array((self._start[rows], self._end[rows]))
+                edges = np.array((self.start[rows], self._end[rows]))
                 self._first[rows], self._stop[rows] = self._clock.frames_from(video, edges)
             self._reach[rows] = np.maximum.accumulate(self._stop[rows])
             self._ready[video] = True
@@ -126,7 +142,7 @@ class Timeline:
 
     def multihot(self, video: int, frames: Ints) -> npt.NDArray[np.float32]:
         """[T, C], with zeros for a frame that has no label."""
-        if self.values is not None:
+        if isinstance(self.values, np.ndarray):
             return self.columns(self.labels(video, frames))
         holds, labels = self._holders(video, frames)
         hot = np.zeros((len(frames), len(self.classes)), np.float32)
@@ -135,7 +151,10 @@ class Timeline:
         if labels.min(initial=0) < 0:
             holds[holds[:, labels < 0].any(axis=1)] = False
         at, rows = np.nonzero(holds)
-        hot[at, labels[rows]] = 1
+        if self.values is None:
+            hot[at, labels[rows]] = 1
+        else:
+            np.maximum.at(hot, at, self.values[labels[rows]])
         return hot
 
     def columns(self, labels: Any) -> npt.NDArray[np.float32]:
@@ -164,10 +183,17 @@ def _rows_of(table: Table, owners: Ints) -> tuple[Ints, Ints]:
     """The rows of each video in turn, and their videos. Two videos may share an owner."""
     order = np.argsort(table.video, kind="stable")
     bounds = np.searchsorted(table.video[order], np.arange(len(table.names) + 1))
-    sizes = np.diff(bounds)[owners]
-    video = np.repeat(np.arange(len(owners)), sizes)
-    within = np.arange(len(video)) - (np.cumsum(sizes) - sizes)[video]
-    return order[bounds[owners][video] + within], video
+    video, places = ranges(bounds[owners], bounds[owners + 1])
+    return order[places], video
+
+
+def _check_cuts(table: Table, cuts: Cuts, clock: Clock) -> None:
+    long = [clock.paths[at] for at in np.flatnonzero(clock.durations > cuts.longest).tolist()]
+    what = f"videos are longer than {cuts.longest:g} s, so they are not the cuts that it labels"
+    if 2 * len(long) > len(clock.paths):
+        cause = f"{len(long):,} of {len(clock.paths):,} {what} ({examples(long)})"
+        raise AnnotationError(table.source, cause, remedy=cuts.remedy)
+    report(what.replace("that it", f"that {table.source}"), long, len(clock.paths), cuts.remedy)
 
 
 def _check_row_counts(claims: RowCounts, owners: Ints, clock: Clock) -> None:

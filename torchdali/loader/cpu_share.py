@@ -29,6 +29,7 @@ from torchdali.media.mask import EncodedMask
 from torchdali.transforms._beside import Beside
 from torchdali.transforms._lower import NOTHING, Chain, Lowered
 from torchdali.transforms._op import form_of
+from torchdali.transforms._paired import chains_for
 
 _SAMPLING_LEAF = 1 << 29  # keys a dataset's own draws apart from any image's
 
@@ -46,6 +47,7 @@ class CpuShare:
         self._row: int | None = None
         self._calls = self._samplings = 0
         self._lowered: dict[tuple[int, ...], tuple[Any, Lowered]] = {}
+        self._pairs: dict[tuple[int, tuple[int, int]], tuple[Chain, ...]] = {}
         self._ends: dict[tuple[int, int], int] = {}
         self.targets: dict[int, torch.Tensor] = {}  # by id, those that are to go to the device
 
@@ -75,6 +77,21 @@ class CpuShare:
         if isinstance(image, Pending):
             return self.runner.advance(self._extended(image, chain), None, self.reseeded)
         return self._start_on_copy(image, chain)
+
+    def defer_pair(
+        self, transform: Any, clips: tuple[EncodedClip, EncodedClip], scales: tuple[int, int]
+    ) -> tuple[Any, ...]:
+        """Two clips with the same draws. `scales` are their sizes over the smaller one's."""
+        chain, (row, leaf) = self._chain_of(transform), self._place(self._calls)
+        if (chains := self._pairs.get(key := (id(chain), scales))) is None:
+            chains = self._pairs[key] = (*chains_for(chain, scales), chain)  # which keeps its id
+        self._calls += 1
+        position = self.task.position + row
+        pendings = (
+            Pending(clip, own, position, leaf, clip._name, _layout=clip._layout)
+            for clip, own in zip(clips, chains, strict=False)
+        )
+        return tuple(self.runner.advance(pending, None, frozenset()) for pending in pendings)
 
     def _extended(self, pending: Pending, chain: Chain) -> Pending:
         """An op's place keys its draws, so a second extension starts where the first has ended."""

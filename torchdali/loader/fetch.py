@@ -118,7 +118,7 @@ class Fetcher:
         """Whether it is a dataset of clips whose samples cost this process next to nothing."""
         return (
             type(dataset) in (VideoFolder, FrameFolder)
-            and not dataset._runs_user_code
+            and not dataset._needs_workers
             and self.route.recipe(chain := lower(dataset.transform), 0, DECODED_FRAME) is not None
             and not Outline(chain).needs_walk
         )

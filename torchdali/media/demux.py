@@ -53,10 +53,14 @@ def checked_stamp(path: str, expected: Stamp | None = None) -> Stamp:
     return stamp_of(status)
 
 
+def container_of(path: str) -> Any:
+    return av.open(f"file:{path}", **_OPEN_OPTIONS)
+
+
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[Any]:
     """The file's first video stream, with a decoder that uses the calling thread alone."""
-    with av.open(f"file:{path}", **_OPEN_OPTIONS) as container:
+    with container_of(path) as container:
         cover = av.stream.Disposition.attached_pic
         stream = next(
             (one for one in container.streams.video if cover not in one.disposition), None

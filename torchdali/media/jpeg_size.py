@@ -14,6 +14,7 @@ from torchdali.media.pillow import Encoded
 
 _FRAMES = frozenset({0xFFC0, 0xFFC1, 0xFFC2})
 _TABLES_AND_NOTES = frozenset({0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)})
+_RARE = frozenset({0xFFC3, *range(0xFFC9, 0xFFD0)})
 _SCAN = 0xFFDA
 
 
@@ -33,16 +34,27 @@ def jpeg_size(source: Encoded) -> tuple[int, int] | None:
 def _walk(file: IO[bytes]) -> tuple[int, int] | None:
     if file.read(2) != b"\xff\xd8":
         return None
-    size = None
+    marker, length = _next_marker(file)
+    if marker not in _FRAMES or length < 8:
+        return None
+    bits, height, width, channels = struct.unpack_from(">BHHB", file.read(length - 2))
+    limit = Image.MAX_IMAGE_PIXELS or float("inf")
+    if bits != 8 or channels not in (1, 3, 4) or not 0 < width * height <= limit:
+        return None
+    return (width, height) if _next_marker(file)[0] == _SCAN else None
+
+
+def _next_marker(file: IO[bytes]) -> tuple[int, int]:
+    """The next that is no table or note, and its length."""
     while True:
         marker, length = struct.unpack(">HH", file.read(4))
-        if marker in _TABLES_AND_NOTES and length >= 2:
-            file.seek(length - 2, os.SEEK_CUR)
-        elif marker in _FRAMES and length >= 8 and size is None:
-            bits, height, width, channels = struct.unpack_from(">BHHB", file.read(length - 2))
-            limit = Image.MAX_IMAGE_PIXELS or float("inf")
-            if bits != 8 or channels not in (1, 3, 4) or not 0 < width * height <= limit:
-                return None
-            size = width, height
-        else:
-            return size if marker == _SCAN else None
+        if marker not in _TABLES_AND_NOTES or length < 2:
+            return marker, length
+        file.seek(length - 2, os.SEEK_CUR)
+
+
+def has_rare_coding(path: str) -> bool:
+    """Whether a JPEG is arithmetic-coded or lossless."""
+    with open(path, "rb") as file:
+        file.seek(2)
+        return _next_marker(file)[0] in _RARE

@@ -36,7 +36,7 @@ def _beside(transform: Any, inputs: tuple[Any, ...]) -> Beside:
     return beside
 
 
-def _key() -> Any:
+def fresh_key() -> Any:
     return np.array([torch.empty((), dtype=torch.int64, device="cpu").random_().item()], np.uint64)
 
 
@@ -52,7 +52,7 @@ class _Own(torch.nn.Module):
         return Link(self, ops[0]), *(Link(_unchanged, op) for op in ops[1:])
 
     def forward(self, *inputs: Any) -> Any:
-        beside, key, given = _beside(self, inputs), _key(), Given()
+        beside, key, given = _beside(self, inputs), fresh_key(), Given()
         ops = [replace(op, source=self) for op in self._ops()]
         if beside.has_targets and not all(op.takes_targets for op in ops):
             raise TypeError(f"{type(self).__name__} takes no boxes, masks or keypoints.")
@@ -356,7 +356,7 @@ class WithParams(torch.nn.Module):
         return *chain, Link(_unchanged, _markers.Report("WithParams", True, len(chain)))
 
     def forward(self, *inputs: Any) -> Any:
-        beside, key = _beside(self, inputs), _key()
+        beside, key = _beside(self, inputs), fresh_key()
         if len(beside.images) > 1:
             raise TypeError(f"WithParams takes one image, not {len(beside.images)}.")
         chain = self._lowered(Lowerer(beside.arity, beside.is_alone, beside.has_targets))

@@ -1,0 +1,203 @@
+"""Columns of cells from any source, and the names, numbers and times that they hold."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import datetime
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from torchdali.core.draws import Ints
+from torchdali.core.errors import AnnotationError
+from torchdali.labels import _text
+from torchdali.labels._match import video_name
+from torchdali.labels._report import examples, report
+from torchdali.labels._table import Floats, Table, table_of
+
+Wanted = Mapping[str, Sequence[str]]  # by a column's role, the headings that it may have
+
+CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d*)?)", re.ASCII)
+_SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
+# A spreadsheet takes a name that starts with "-" for a formula, and one of digits for a number.
+_DAMAGED_NAME = re.compile(rf"^({_SHEET_ERROR}|\d+[.,][\d.,]+(e[-+]\d+)?|)$", re.M | re.I)
+_DAMAGED_LABEL = re.compile(f"^{_SHEET_ERROR}$", re.M)
+_WHOLE_WITH_POINT = re.compile(r"^(\d+)\.0$", re.M)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_TIME_FORM = "Write a number, or a time such as 01:02:03.45."
+
+
+@dataclasses.dataclass
+class Columns:
+    source: str
+    cells: dict[str, Sequence[Any]]  # by role
+    place: Callable[[int], int | str]  # a row's line, or else words for where it is
+
+    def error(self, row: int, cause: str, remedy: str) -> AnnotationError:
+        if isinstance(place := self.place(row), str):
+            return AnnotationError(self.source, f"in {place}, {cause}", None, remedy)
+        return AnnotationError(self.source, cause, place, remedy)
+
+    def refuse(self, wrong: Any, cause: Callable[[int], str], remedy: str) -> None:
+        """Raises for the first row of which `wrong` is true."""
+        for row in np.flatnonzero(wrong)[:1].tolist():
+            raise self.error(row, cause(row), remedy)
+
+    def names(self, role: str = "video") -> list[str]:
+        cells = self.cells[role]
+        if set(map(type, cells)) != {str}:
+            cells = [_name(cell) for cell in cells]
+        text = _WHOLE_WITH_POINT.sub(r"\1", "\n".join(map(str.strip, cells)))
+        remedy = "Give each row its video's name. A spreadsheet keeps names only in text cells."
+        if text.count("\n") != len(cells) - 1:
+            self.refuse(["\n" in cell for cell in cells], lambda _: "a name has two lines", remedy)
+        if found := _DAMAGED_NAME.search(text):
+            row = text.count("\n", 0, found.start())
+            raise self.error(row, f"{self.cells[role][row]!r} is not a video's name", remedy)
+        return text.split("\n")
+
+    def labels(self, role: str = "label") -> Sequence[Any] | None:
+        """None where the source has no such column."""
+        if (cells := self.cells.get(role)) is None:
+            return None
+        if set(map(type, cells)) == {str} and (found := _DAMAGED_LABEL.search("\n".join({*cells}))):
+            row = [found[0] in cell for cell in cells].index(True)
+            raise self.error(row, f"the label is {found[0]}", "Give each row one class.")
+        return [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells]
+
+    def numbers(self, role: str, clocks: bool = False, endless: bool = False) -> Floats:
+        """With `clocks`, seconds from times too. With `endless`, None and inf pass as inf."""
+        cells = self.cells[role]
+        if (values := _plain_numbers(cells)) is None:
+            if set(map(type, cells)) == {str}:
+                self._check_marks(role)
+            values = np.fromiter((_number(cell, clocks, endless) for cell in cells), np.float64)
+        wrong = ~(np.isfinite(values) | (endless & (values > 0)))
+        kind, remedy = ("a time", _TIME_FORM) if clocks else ("a number", "Write a plain number.")
+        self.refuse(wrong, lambda row: f"the {role} {cells[row]!r} is not {kind}", remedy)
+        return values
+
+    def wholes(self, role: str, least: int = 0, endless: bool = False) -> Floats:
+        cells, values = self.cells[role], self.numbers(role, endless=endless)
+        if _plain_numbers(cells, int) is None:
+            marked = [isinstance(cell, str) and _has_thousands(cell) for cell in cells]
+            self.refuse(marked, lambda row: _two_readings(cells[row]), "Write digits alone.")
+        wrong = (values != np.floor(values)) | (values < least) | (np.abs(values) >= 2**53)
+        cause = f"the {role} {{!r}} is not a whole number from {least} up"
+        remedy = "Correct the row, or check the format and the unit."
+        self.refuse(wrong & np.isfinite(values), lambda row: cause.format(cells[row]), remedy)
+        return values
+
+    def ints(self, role: str, least: int = 0) -> Ints:
+        return self.wholes(role, least).astype(np.int64)
+
+    def _check_marks(self, role: str) -> None:
+        """Only the column's other numbers tell a decimal comma from one that marks thousands."""
+        cells = self.cells[role]
+        if not any("," in cell for cell in cells):
+            return
+        numbers = [(row, cell) for row, cell in enumerate(cells) if ":" not in cell]
+        commas = [(row, cell) for row, cell in numbers if "," in cell]
+        doubtful = len(commas) < len(numbers) and all(_has_thousands(one) for _, one in commas)
+        if commas and (doubtful or any("." in cell for _, cell in numbers)):
+            row, cell = commas[0]
+            remedy = "Write all numbers with a decimal point, and without marks for thousands."
+            raise self.error(row, _two_readings(cell), remedy)
+
+    def of_videos(self, names: list[str], labels: Sequence[Any] | None, **options: Any) -> Table:
+        """A row is a whole video. One that is listed again gives its clips again."""
+        table = table_of(
+            self.source, names, 0, math.inf, labels, self.error, unit="frames", **options
+        )
+        if len(table.names) == len(names):
+            return table
+        if table.values is None:
+            pairs = np.unique(np.stack([table.video, table.label]), axis=1)
+            torn = [table.names[at] for at in np.flatnonzero(np.bincount(pairs[0]) > 1).tolist()]
+            what = f"videos have different classes on several rows of {self.source}"
+            report(what, torn, len(table.names), "Each of those rows is a sample of its own.")
+        return dataclasses.replace(table, trimmed=True)
+
+    def of_segments(self, labels: Sequence[Any] | None, **options: Any) -> Table:
+        """From the columns "video", "start" and "end", in seconds."""
+        edges = self.numbers("start", clocks=True), self.numbers("end", clocks=True, endless=True)
+        return table_of(
+            self.source, self.names(), *edges, labels, self.error, unit="seconds", **options
+        )
+
+
+def positions_of(headings: Sequence[Any], wanted: Wanted) -> dict[str, list[int]]:
+    """For each role that some headings fit, theirs. An exact spelling comes first."""
+    exact = [str(one).strip() for one in headings]
+    loose = list(map(_text.heading, exact))
+    found = {}
+    for role, spellings in wanted.items():
+        for name in spellings:
+            own, key = (exact, name) if name in exact else (loose, _text.heading(name))
+            if key and key in own:
+                found[role] = [at for at, one in enumerate(own) if one == key]
+                break
+    return found
+
+
+def chosen_columns(
+    source: str, headings: Sequence[Any], wanted: Wanted, optional: Sequence[str], line: int | None
+) -> dict[str, int]:
+    found = positions_of(headings, wanted)
+    for role, spellings in wanted.items():
+        if len(places := found.get(role, [])) > 1:
+            cause = f"{len(places)} columns are named {headings[places[0]]!r}"
+            raise AnnotationError(source, cause, line, "Rename or remove all but one.")
+        if not places and role not in optional:
+            shown = ", ".join(map(str, headings[:20])) if len(headings) < 50 else examples(headings)
+            cause = f"there is no column {spellings[0]!r} among its columns ({shown[:400]})"
+            remedy = "Check that the file has a header, or name its columns to labels.table."
+            raise AnnotationError(source, cause, line, remedy)
+    return {role: places[0] for role, places in found.items()}
+
+
+def _name(cell: Any) -> str:
+    """Empty for what is none."""
+    with contextlib.suppress(TypeError):
+        return video_name(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    return ""
+
+
+def _has_thousands(cell: str) -> bool:
+    return _THOUSANDS.fullmatch(cell.strip()) is not None
+
+
+def _two_readings(cell: str) -> str:
+    return f"the mark in {cell!r} may be a decimal one, or may divide thousands"
+
+
+def _plain_numbers(cells: Sequence[Any], kind: type = float) -> Floats | None:
+    """The quick way, for a column that Python reads as it is meant."""
+    types = set(map(type, cells))
+    if types <= {int, float} or (types == {str} and "_" not in "".join(cells)):
+        with contextlib.suppress(ValueError, OverflowError):
+            return np.fromiter(map(kind, cells), np.float64, len(cells))
+    return None
+
+
+def _number(cell: Any, clocks: bool, endless: bool) -> float:
+    """NaN for what is none."""
+    if clocks and isinstance(cell, datetime.time):
+        cell = cell.isoformat()
+    if isinstance(cell, str):
+        cell = cell.strip()
+        if clocks and (clock := CLOCK.fullmatch(cell)):
+            minutes = 60 * float(clock[1] or 0) + float(clock[2])
+            return 60 * minutes + _text.to_number(clock[3])
+        return _text.to_number(cell) if _text.is_number(cell) else math.nan
+    if clocks and isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    if isinstance(cell, Real) and not isinstance(cell, (bool, np.timedelta64)):
+        with contextlib.suppress(OverflowError):
+            return float(cell)
+    return math.inf if endless and cell is None else math.nan

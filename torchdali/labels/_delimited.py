@@ -1,0 +1,178 @@
+"""Text with a row a line: under a header that names its columns, or in a known shape."""
+
+from __future__ import annotations
+
+import csv
+import operator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torchdali.core.errors import AnnotationError
+from torchdali.labels import _text
+from torchdali.labels._columns import CLOCK, Columns, Wanted, chosen_columns, positions_of
+from torchdali.labels._match import is_video_name
+from torchdali.labels._text import Line
+
+_SEPARATORS = _text.SEPARATORS + " "
+_TOP = 20  # the lines within which a header or the first row has to come
+_SAMPLE = 50
+_LIKE_A_NAME = re.compile(r"\w[/\\]\w*[^\W\d]|_\d|^[\d#]")  # a path, an id, or #REF!
+_HASH_NAME = re.compile(r"#\w\S*[_.]")
+_QUOTE = (
+    "Give every row the same columns, and quote cells that hold the separator. Decimal commas "
+    "need semicolons or tabs between cells."
+)
+
+
+@_text.collector_paused()
+def read_named(
+    path: str, wanted: Wanted, optional: Sequence[str] = (), text: str | None = None
+) -> Columns:
+    """The header tells the separator too. Whatever is above it is a title."""
+    lines = (_text.read_text(path) if text is None else text).split("\n")
+    top, separator, header = _find_header(path, lines, wanted)
+    chosen = chosen_columns(path, header, wanted, optional, top)
+    pick, width = operator.itemgetter(*chosen.values(), 0), len(header)
+    rows, numbers = [], []
+    for number, cells in _records(path, lines, top, separator):
+        # An editor may strip the empty cells at the end of a row that tabs divide.
+        if len(cells) < width and separator == "\t" and len(cells) > 1:
+            cells += [""] * (width - len(cells))
+        if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
+            if _text.is_comment(Line(number, cells[0])) or _text.WRAPPING.fullmatch(cells[0]):
+                continue
+            cause = f"the row has {len(cells)} cells, and the header has {width}"
+            raise AnnotationError(path, cause, number, _QUOTE)
+        # Files that were joined repeat their header.
+        if cells[:width] != header and not cells[0].startswith("# "):
+            rows.append(pick(cells))
+            numbers.append(number)
+    if not rows:
+        raise AnnotationError(path, "the file has only a header", top, "Fetch or fill it.")
+    columns = zip(chosen, zip(*rows, strict=True), strict=False)
+    return Columns(path, dict(columns), numbers.__getitem__)
+
+
+def _find_header(path: str, lines: list[str], wanted: Wanted) -> tuple[int, str, list[str]]:
+    """The line, separator and cells that give the most of the wanted headings."""
+    top = (Line(number, text) for number, text in enumerate(lines, 1) if text.strip(_text.FILLER))
+    candidates = [
+        (line.number, separator, _trimmed(_text.cells_of(path, line, separator)))
+        for line, _ in zip(top, range(_TOP), strict=False)
+        for separator in _SEPARATORS
+    ]
+    if not candidates:
+        raise AnnotationError(path, "the file is empty", remedy="Fetch or fill it.")
+
+    def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, int, bool]:
+        number, separator, cells = candidate
+        return len(positions_of(cells, wanted)), -number, len(cells) > 1 and separator != " "
+
+    return max(candidates, key=merit)
+
+
+def _records(
+    path: str, lines: list[str], top: int, separator: str
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows below line `top` that hold anything. A quoted cell may have several lines."""
+    tidy: Any = str.strip if separator == " " else lambda line: line.strip(" ")
+    below = (tidy(line) + "\n" for line in lines[top:])
+    if separator == " ":
+        below = (line.replace("\t", " ") for line in below)
+    reader = csv.reader(below, delimiter=separator, skipinitialspace=True, strict=True)
+    number = top + 1
+    try:
+        for cells in reader:
+            if cells and (cells[0].strip(_text.FILLER) or "".join(cells).strip(_text.FILLER)):
+                yield number, cells
+            number = top + reader.line_num + 1
+    except csv.Error as error:
+        remedy = "Close each quote at its cell's end, and double the quotes within a cell."
+        raise AnnotationError(path, f"the row cannot be read ({error})", number, remedy) from None
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+@dataclass
+class Rows:
+    path: str
+    cells: list[list[str]]
+    lines: list[int]
+    separator: str
+    form: str
+
+    def columns(self, roles: Sequence[str], least: int, most: float | None = None) -> Columns:
+        """Each row has `least` to `most` cells, by default one a role. Missing ones are empty."""
+        most = len(roles) if most is None else most
+        widths = set(map(len, self.cells))
+        if not least <= min(widths) <= max(widths) <= most:
+            row = next(at for at, one in enumerate(self.cells) if not least <= len(one) <= most)
+            cause = f"the line has {len(self.cells[row])} fields"
+            raise AnnotationError(self.path, cause, self.lines[row], self.form)
+        cells: dict[str, Sequence[Any]] = {
+            role: [row[at] if at < len(row) else "" for row in self.cells]
+            for at, role in enumerate(roles)
+            if at < max(widths)
+        }
+        return Columns(self.path, cells, self.lines.__getitem__)
+
+
+@_text.collector_paused()
+def read_shaped(path: str, shape: str, form: str) -> Rows:
+    """A file without a header, though it may have been given one, or a title.
+
+    `shape` is a regular expression for a row, in which a cell is `n` for a number or a time, `v`
+    for a video file, `e` if it is empty and `t` otherwise. It finds the separator and the first
+    row. `form` is the remedy for a line that does not fit.
+    """
+    lines, pattern = _text.read_lines(path), re.compile(shape)
+
+    def split(line: Line, separator: str) -> list[str]:
+        cells = _trimmed(_text.cells_of(path, line, separator))
+        return _with_whole_name(cells) if separator == " " else cells
+
+    def fits(line: Line, separator: str) -> bool:
+        return pattern.fullmatch("".join(map(_kind, split(line, separator)))) is not None
+
+    # The end of a file is clear of titles.
+    separator = max(_SEPARATORS, key=lambda one: sum(fits(line, one) for line in lines[-_SAMPLE:]))
+    # Some of HMDB51's names begin with "#".
+    lines = [line for line in lines if not _text.is_comment(line) or _HASH_NAME.match(line.text)]
+    if not lines:
+        raise AnnotationError(path, "the file has no rows", remedy=form)
+    first = next((at for at, line in enumerate(lines[:_TOP]) if fits(line, separator)), None)
+    for line in lines[: first if first is not None else 1]:
+        if first is None or _is_damaged_row(split(line, separator), separator):
+            cause = f"{line.text.strip()[:100]!r} is not a row of this format"
+            raise AnnotationError(path, cause, line.number, form)
+    rows = [split(line, separator) for line in lines[first:]]
+    return Rows(path, rows, [line.number for line in lines[first:]], separator, form)
+
+
+def _kind(cell: str) -> str:
+    if _text.is_number(cell) or CLOCK.fullmatch(cell):
+        return "n"
+    return "v" if is_video_name(cell) else "t" if cell else "e"
+
+
+def _is_damaged_row(cells: list[str], separator: str) -> bool:
+    """A title has words, and perhaps a year or a date after them."""
+    kinds = "".join(map(_kind, cells))
+    if "v" in kinds or kinds[:1] in "ne" or kinds.count("n") > 1:
+        return True
+    has_cells = len(cells) > 1 and separator != " "
+    return bool(_LIKE_A_NAME.search(cells[0]) or (has_cells and re.search(r"\d", cells[0])))
+
+
+def _with_whole_name(cells: list[str]) -> list[str]:
+    """Spaces do not divide a name that ends in a video's extension."""
+    for at, cell in enumerate(cells):
+        if is_video_name(cell):
+            return [" ".join(cells[: at + 1]), *cells[at + 1 :]] if at else cells
+    return cells

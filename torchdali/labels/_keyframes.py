@@ -1,0 +1,190 @@
+"""Boxes of people and their actions at single moments of videos, as AVA has them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from torchdali.core.draws import Ints
+from torchdali.core.errors import AnnotationError
+from torchdali.labels import _text
+from torchdali.labels._classes import ClassList, Label, class_names
+from torchdali.labels._columns import Columns
+from torchdali.labels._delimited import read_shaped
+from torchdali.labels._published import beside
+from torchdali.labels._table import ClassSets, Cuts, Floats, Table
+
+_CORNERS = "x1", "y1", "x2", "y2"
+_ROLES = "video", "second", *_CORNERS, "action", "person"
+_FORM = "Write `video,second,x1,y1,x2,y2,action,person` on each line."
+_ACTIONS = 80
+_CUT_SECONDS = 1200  # a cut has 901, and a whole film at least 1,800
+_ENTRY = re.compile(r'\b(?:item|label)\s*:?\s*\{((?:"[^"\n]*"|[^{}"])*)\}', re.IGNORECASE)
+_NAME = re.compile(r"""\bname\s*:\s*(?:"([^"\n]*)"|'([^'\n]*)')""", re.IGNORECASE)
+_ID = re.compile(r"\b(?:label_)?id\s*:\s*(\d+)(?=[\s,;]|$)", re.IGNORECASE)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Keyframes(Table):
+    """A row is a moment. Its `label` is its own position, and its boxes lie between two bounds."""
+
+    bounds: Ints
+    corners: Floats  # [boxes, 4], as shares of the frame
+    persons: Ints
+    actions: ClassSets  # a set for each box
+
+    def boxes_of(self, row: int) -> Ints:
+        return np.arange(self.bounds[row], self.bounds[row + 1])
+
+    def rows(self) -> list[tuple[str, float, float | None, Any]]:
+        """`(video, second, second, people)`, with a person as `(box, actions, id)`."""
+        return [(video, second, second, people) for video, second, _, people in super().rows()]
+
+    def _meaning(self, label: int) -> Any:
+        return [
+            (
+                tuple(self.corners[box].tolist()),
+                [self.classes[one] for one in self.actions.members(box).tolist()],
+                self.persons.item(box),
+            )
+            for box in self.boxes_of(label).tolist()
+        ]
+
+
+@_text.collector_paused()
+def ava(
+    path: _text.Path,
+    classes: ClassList = None,
+    *,
+    excluded: _text.Path | None = None,
+    offset: float = 900,
+) -> Table:
+    """Boxes from one of AVA's CSV files, for `target="boxes"`.
+
+    `classes` is a label map, and actions that it lacks are left out. `excluded` is the file of
+    timestamps to drop, by default the one beside `path`. `offset` is the second of the film at
+    which a video starts: 900 for the 15-minute cuts, and 0 for whole films.
+    """
+    if isinstance(offset, bool) or not isinstance(offset, Real) or not math.isfinite(offset):
+        raise ValueError(f"offset must be a number of seconds, not {offset!r}.")
+    source = os.fsdecode(path)
+    rows = read_shaped(source, "[tnv]n(nnnn([ne]n?)?)?", _FORM)
+    columns = rows.columns(_ROLES, 2)
+    widths = np.fromiter(map(len, rows.cells), np.int64)
+    columns.refuse((widths > 2) & (widths < 6), lambda _: "its box is not whole", _FORM)
+    names, seconds = columns.names(), columns.numbers("second")
+    columns.refuse(
+        seconds < offset,
+        lambda row: f"second {seconds[row]:g} comes before the video, which starts at {offset:g}",
+        "Pass offset=0 if the seconds count from the start of your videos.",
+    )
+    corners, actions, persons = _people(columns, widths)
+    ids, known = _label_map(classes)
+    if classes is None:
+        cause = f"the action {{}} is not one of AVA's 1 to {_ACTIONS}"
+        wrong = (actions == 0) | (actions > _ACTIONS)
+        columns.refuse(wrong, lambda row: cause.format(actions[row]), "Pass its label map.")
+    place = np.minimum(np.searchsorted(ids, actions), len(ids) - 1)
+    actions = np.where(ids[place] == actions, place, -1)
+
+    dropped = _excluded(source, excluded)
+    kept = np.array([key not in dropped for key in zip(names, seconds.tolist(), strict=True)])
+    if not kept.any():
+        raise AnnotationError(source, "all its rows are excluded", remedy="Check `excluded`.")
+    names = [name for name, keep in zip(names, kept.tolist(), strict=True) if keep]
+    people = (column[kept] for column in (widths > 2, corners, actions, persons))
+    table = _merged(source, names, seconds[kept] - offset, known, *people)
+    cuts = Cuts(_CUT_SECONDS, "For whole films, pass offset=0.") if offset == 900 else None
+    return dataclasses.replace(table, cuts=cuts)
+
+
+def _people(columns: Columns, widths: Ints) -> tuple[Floats, Ints, Ints]:
+    """Each row's box, action and person. What a row leaves out is -1, or 0 in a box."""
+    for at, role in enumerate(_ROLES[2:], 2):
+        cells = columns.cells.get(role, [""] * len(widths))
+        if "" in cells:
+            blank = "0" if role in _CORNERS else "-1"
+            absent = (widths <= at) | (role == "action")
+            cells = [cell or blank * one for cell, one in zip(cells, absent.tolist(), strict=True)]
+        columns.cells[role] = cells
+    corners = np.stack([columns.numbers(role) for role in _CORNERS], 1)
+    inside = ((corners > -0.05) & (corners < 1.05)).all(1)
+    columns.refuse(
+        ~inside | (corners[:, :2] > corners[:, 2:]).any(1),
+        lambda row: f"{corners[row].tolist()} is not a box",
+        "Write left, top, right and bottom as shares of the frame, from 0 to 1.",
+    )
+    return corners.clip(0, 1), columns.ints("action", -1), columns.ints("person", -1)
+
+
+def _merged(
+    source: str, videos: list[str], seconds: Floats, classes: Sequence[Label], *people: Any
+) -> Keyframes:
+    """A file has a row for each action of a box. Boxes come in the order of their persons' ids."""
+    has_box, corners, actions, persons = people
+    names = {name: at for at, name in enumerate(dict.fromkeys(videos))}
+    video = np.fromiter(map(names.__getitem__, videos), np.int64, len(videos))
+    keys = np.column_stack([video, seconds, has_box, persons, corners, actions])
+    order = np.lexsort(keys.T[::-1])
+    differs = np.vstack([np.ones(keys.shape[1], bool), np.diff(keys[order], axis=0) != 0])
+    new_moment = differs[:, :2].any(1)
+    new_box = differs[:, :-1].any(1) & has_box[order]
+    new_action = differs.any(1) & has_box[order] & (actions[order] >= 0)
+
+    def bounds(outer: Any, inner: Any) -> Ints:
+        return np.append((np.cumsum(inner) - inner)[outer], inner.sum())
+
+    moments, boxes = order[new_moment], order[new_box]
+    return Keyframes(
+        source,
+        list(names),
+        video[moments],
+        seconds[moments],
+        np.nextafter(seconds[moments], np.inf),
+        np.arange(len(moments)),
+        classes,
+        "seconds",
+        is_split=True,
+        bounds=bounds(new_moment, new_box),
+        corners=corners[boxes],
+        persons=persons[boxes],
+        actions=ClassSets(actions[order[new_action]], bounds(new_box, new_action), len(classes)),
+    )
+
+
+def _excluded(source: str, given: _text.Path | None) -> set[tuple[str, float]]:
+    usual = re.sub(r"(_v\d[\d.]*\.csv)$", r"_excluded_timestamps\1", os.path.basename(source))
+    path = beside(source, usual) if given is None else os.fsdecode(given)
+    if path is None or not _text.read_lines(path):
+        return set()
+    rows = read_shaped(path, "[tnv]n", "Write `video,second` on each line.")
+    columns = rows.columns(_ROLES[:2], 2)
+    return set(zip(columns.names(), columns.numbers("second").tolist(), strict=True))
+
+
+def _label_map(classes: ClassList) -> tuple[Ints, Sequence[Label]]:
+    """The actions' ids in rising order, and their names. A plain list has the ids from 1 on."""
+    path = os.fsdecode(classes) if isinstance(classes, _text.PATHS) else ""
+    text = re.sub(r"(?m)^\s*?#.*", "", _text.read_text(path)) if path else ""
+    if not _NAME.search(text):
+        names = class_names(classes, [_ACTIONS]) or range(1, _ACTIONS + 1)
+        return np.arange(1, len(names) + 1), list(names)
+    remedy = 'Write `item { name: "sit" id: 11 }` or `label { name: "sit" label_id: 11 }`.'
+    by_id: dict[int, str] = {}
+    for entry in _ENTRY.finditer(text):
+        name, number = _NAME.search(entry[1]), _ID.search(_NAME.sub("", entry[1]))
+        if not (name and number) or int(number[1]) in by_id:
+            line = text.count("\n", 0, entry.start()) + 1
+            raise AnnotationError(path, "the entry lacks a name or a new id", line, remedy)
+        by_id[int(number[1])] = name[1] or name[2]
+    if stray := _NAME.search(_ENTRY.sub(lambda entry: "\n" * entry[0].count("\n"), text)):
+        line = stray.string.count("\n", 0, stray.start()) + 1
+        raise AnnotationError(path, "the name is in no whole entry", line, remedy)
+    return np.array(sorted(by_id)), [by_id[number] for number in sorted(by_id)]

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from torchdali.cli.check import FORMATS, check
 from torchdali.cli.demo import demo
 from torchdali.cli.preview import preview
 from torchdali.cli.recipes import NAMES, UsageError
@@ -18,13 +21,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True)
     _add_demo(commands.add_parser("demo", help="load a folder, time it and picture one batch"))
     _add_preview(commands.add_parser("preview", help="picture augmented samples and their targets"))
+    _add_check(commands.add_parser("check", help="find bad files, slow files and stray labels"))
     options = vars(parser.parse_args(arguments))
     try:
-        options.pop("run")(**options)
+        return options.pop("run")(**options) or 0
     except (OSError, AnnotationError, BuildError, UsageError) as error:
         print(f"torchdali: {error}", file=sys.stderr)
         return 1
-    return 0
 
 
 def _add_demo(command: argparse.ArgumentParser) -> None:
@@ -51,6 +54,43 @@ def _add_preview(command: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="of the samples and their draws (default: 0)")
     add("--clip-len", type=_positive, default=8, help="frames of a clip (default: 8)")
     add("--stride", type=_positive, default=4, help="between a clip's frames (default: 4)")
+
+
+def _add_check(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    command.set_defaults(run=check)
+    add("data", help="a folder of images, of videos, or of folders of frames")
+    add("--labels", metavar="FILE", help="the annotation file or folder")
+    add(
+        "--format",
+        dest="reader",
+        metavar="NAME",
+        type=lambda name: name.lower().replace("-", "_"),
+        choices=FORMATS,
+        help=f"the reader of --labels: {', '.join(FORMATS)}",
+    )
+    add(
+        "--option",
+        dest="settings",
+        metavar="NAME=VALUE",
+        type=_setting,
+        action="append",
+        default=[],
+        help="an argument of that reader, such as subset=validation; may be repeated",
+    )
+    add("--frame-rate", type=float, help="of folders of frames, for labels in seconds")
+    add("--quick", action="store_true", help="read headers and indexes, and decode no more")
+    add("--json", dest="as_json", action="store_true", help="print every finding as JSON")
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, has_value, value = text.partition("=")
+    if not has_value:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    try:
+        return name, json.loads(value.lower() if value in ("True", "False") else value)
+    except ValueError:
+        return name, None if value == "None" else value
 
 
 def _positive(text: str) -> int:

@@ -12,12 +12,22 @@ import numpy as np
 
 from torchdali.cuda.gpu import Gpu
 from torchdali.media import demux
-from torchdali.media.video import CLEAN_START, Run
+from torchdali.media.video import CLEAN_START, Run, Video
 from torchdali.native.abi import CONSTANTS, STRUCTS
 
 # Their standards fix every bit of the output. Those of MPEG-2 and MPEG-4 do not.
 CODECS = ("h264", "hevc", "vp9")
 _SESSIONS_AN_ENGINE = 1.5  # 1 leaves the engines idle between runs, and 2 only costs CPU time
+
+
+def refusal(video: Video) -> str | None:
+    """Why no GPU's engines get this video, if none do."""
+    form = video.format
+    if video.codec not in CODECS:
+        return f"its codec is {video.codec}"
+    if form.depth not in (8, 10, 12) or (form.shift_x, form.shift_y) != (1, 1):
+        return "it is not YUV 4:2:0 of 8, 10 or 12 bits"
+    return None
 
 
 class Nvdec:
@@ -47,12 +57,11 @@ class Nvdec:
 
     def takes(self, run: Run) -> bool:
         video, form = run.video, run.video.format
-        if video.codec not in CODECS or form.depth not in (8, 10, 12):
+        if refusal(video):
             return False
         limits = self._limits_of(video.codec, form.depth)
         return bool(
             limits["engines"]
-            and (form.shift_x, form.shift_y) == (1, 1)
             and limits["min_width"] <= form.width <= limits["max_width"]
             and limits["min_height"] <= form.height <= limits["max_height"]
             and form.width * form.height <= limits["max_pixels"]

@@ -1,0 +1,158 @@
+"""`torchdali check`: what is wrong with a data set, before a training run finds it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+import os
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from torchvision.datasets.folder import is_image_file
+
+from torchdali import labels as readers
+from torchdali.cli.findings import Findings
+from torchdali.cli.inspection import inspect_image, inspect_video
+from torchdali.cli.recipes import UsageError
+from torchdali.datasets import FrameFolder, VideoFolder
+from torchdali.labels._companions import Companions
+from torchdali.labels._keyframes import Keyframes
+from torchdali.labels._match import is_video_name, match
+from torchdali.labels._report import collected
+from torchdali.labels._table import Table
+from torchdali.labels._walk import walk
+from torchdali.media.catalog import Catalog
+from torchdali.media.processes import each_result
+
+FORMATS = [name for name in readers.__all__ if name != "segments"]  # which reads no file
+
+
+def check(
+    data: str,
+    labels: str | None,
+    reader: str | None,
+    settings: list[tuple[str, Any]],
+    frame_rate: float | None,
+    quick: bool,
+    as_json: bool,
+) -> int:
+    read = _reader(labels, reader, dict(settings))
+    findings, table = Findings(root := os.path.expanduser(data)), None
+    with collected() as reports:
+        with findings.catching():
+            table = read and read()
+        with findings.catching():
+            paths = _find(root, table, frame_rate, findings)
+            _inspect(paths, not quick, findings)
+            if findings.kind == "images" and not read:
+                _count_folders(root, paths, findings)
+            elif findings.kind == "images" and table:
+                _match_images(root, paths, table, findings)
+            elif table or not read:
+                _match_videos(root, table, frame_rate, findings)
+    findings.add(reports)
+    print(json.dumps(findings.as_json(), indent=1) if as_json else findings.as_text())
+    return 0 if findings.ok else 1
+
+
+def _reader(labels: str | None, name: str | None, settings: dict[str, Any]) -> Any:
+    if labels is None and name is None and not settings:
+        return None
+    if labels is None or name is None:
+        raise UsageError(f"Give both --labels and --format, which is one of {', '.join(FORMATS)}.")
+    signature = inspect.signature(function := getattr(readers, name))
+    try:
+        signature.bind(labels, **settings)
+    except TypeError as error:
+        known = ", ".join(list(signature.parameters)[1:]) or "none"
+        raise UsageError(
+            f"--format {name}: {error}. Pass its arguments ({known}) as --option NAME=VALUE."
+        ) from None
+    return functools.partial(function, labels, **settings)
+
+
+def _find(root: str, table: Any, frame_rate: float | None, findings: Findings) -> list[str]:
+    if not os.path.isdir(root):
+        raise ValueError(f"{root} is not a folder. Pass the folder of the images or videos.")
+    files = [below + name for below, names in walk(root) for name in names]
+    videos, images = (list(filter(test, files)) for test in (is_video_name, is_image_file))
+    if not videos and not images:
+        raise ValueError(f"{root} holds no image or video. Pass the data set's folder.")
+    # Videos often have a thumbnail each.
+    findings.kind = "videos" if len(videos) >= len(images) else "images"
+    if findings.kind == "images" and (frame_rate or _names_folders(table, root, images)):
+        findings.kind = "frames"
+    return [os.path.join(root, file) for file in max(videos, images, key=len)]
+
+
+def _names_folders(table: Any, root: str, images: list[str]) -> bool:
+    """Whether its names are those of folders of frames, and not of single images."""
+    if not isinstance(table, Table):
+        return table is not None
+    if is_image_file(table.names[0]):
+        return False
+    whole = os.path.abspath(root)
+    folders = {os.path.basename(os.path.dirname(image) or whole) for image in images}
+    files = {os.path.splitext(os.path.basename(image))[0] for image in images}
+    names = {name.replace("\\", "/").rstrip("/").rpartition("/")[2] for name in table.names}
+    names |= {os.path.splitext(name)[0] for name in names} | {*map(table.alias or str, names)}
+    # Frames and their folders may both be named by numbers.
+    return 0 < len(names & folders) / len(folders) >= len(names & files) / len(files)
+
+
+def _inspect(paths: list[str], decodes: bool, findings: Findings) -> None:
+    if findings.kind == "videos":
+        work = functools.partial(inspect_video, Catalog(paths).store, decodes)
+    else:
+        work = functools.partial(inspect_image, decodes)
+    findings.files = len(paths)
+    verdicts = each_result(work, paths, "checking", "file", delay=0)
+    for path, (bad, slow) in zip(paths, verdicts, strict=True):
+        if bad or slow:
+            findings.lists["bad_files" if bad else "slow_files"].append((path, bad or slow))
+
+
+def _count_folders(root: str, paths: list[str], findings: Findings) -> None:
+    bad = {path for path, _ in findings.lists["bad_files"]}
+    tops = (os.path.relpath(path, root).split(os.sep)[:-1][:1] for path in paths if path not in bad)
+    counts = Counter(folder for top in tops for folder in top)
+    folders = (entry.name for entry in os.scandir(root) if entry.is_dir() and entry.name[0] != ".")
+    findings.class_counts = {name: counts[name] for name in sorted(folders)}
+
+
+def _match_images(root: str, paths: list[str], table: Table, findings: Findings) -> None:
+    def stem(name: str) -> str:
+        return os.path.splitext(name)[0] if is_image_file(name) else name
+
+    stems = [stem(os.path.abspath(path)) for path in paths]
+    owners = match(table.source, list(map(stem, table.names)), stems, os.path.abspath(root))
+    matched = {table.names[owner] for owner in owners[owners >= 0].tolist()}
+    labels = (label for name, _, _, label in table.rows() if name in matched)
+    counts = Counter(one for own in labels for one in (own if isinstance(own, list) else [own]))
+    findings.class_counts = {str(name): counts[name] for name in table.classes}
+
+
+def _match_videos(root: str, table: Any, frame_rate: float | None, findings: Findings) -> None:
+    """Makes a dataset with a sample for each thing that is counted."""
+    options: dict[str, Any] = {"labels": table, "on_error": "skip", "sampling": "uniform"}
+    findings.counted = "videos"
+    if isinstance(table, Keyframes):
+        options |= {"target": "boxes", "sampling": "centered"}
+        findings.counted = "boxes"
+    elif isinstance(table, Table) and (table.row_counts or isinstance(table.values, np.ndarray)):
+        options["target"], findings.counted = "frame", "frames"
+    elif isinstance(table, Table) and (table.start.any() or np.isfinite(table.end).any()):
+        options["within_segments"], findings.counted = True, "segments"
+    if findings.kind == "videos":
+        dataset: Any = VideoFolder(root, 1, **options)
+    else:
+        dataset = FrameFolder(root, 1, frame_rate=frame_rate, **options)
+    names = dataset.classes
+    if isinstance(table, Table) and table.spaces:
+        kinds = zip(("verb", "noun"), names, strict=True)
+        names = [f"{kind} {name}" for kind, own in kinds for name in own]
+    if names and not isinstance(table, Companions):
+        counts = dataset.class_counts().tolist()
+        findings.class_counts = dict(zip(map(str, names), counts, strict=True))

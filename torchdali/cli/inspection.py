@@ -1,0 +1,79 @@
+"""Whether one file is bad, or takes a slow path."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchdali.core.errors import DecodeError
+from torchdali.cuda.nvdec import refusal
+from torchdali.media import demux, indexer, pillow, pyav
+from torchdali.media.index_store import Store
+from torchdali.media.jpeg_size import has_rare_coding
+from torchdali.media.video import CLEAN_START, Video, plan
+from torchdali.native.abi import CONSTANTS
+
+_LEAST_SIDES = {"h264": (48, 16), "hevc": (144, 144), "vp9": (128, 128)}  # of an H100's NVDEC
+_LONG_GOP = 300  # encoders leave at most 250 frames between keyframes by default
+
+
+class Verdict(NamedTuple):
+    bad: str | None = None
+    slow: str | None = None
+
+
+def inspect_image(decodes: bool, path: str) -> Verdict:
+    try:
+        with warnings.catch_warnings(), pillow.opened(path, path) as image:
+            warnings.simplefilter("ignore")  # of Pillow's, on large images and odd metadata
+            slow = _why_pillow(path, image)
+            if decodes:
+                image.convert("RGB")
+    except DecodeError as error:
+        return Verdict(bad=error.cause)
+    return Verdict(slow=slow and f"Pillow decodes it: {slow}")
+
+
+def _why_pillow(path: str, image: Any) -> str | None:
+    if image.format not in ("JPEG", "MPO"):
+        return f"it is {image.format}"
+    if image.mode == "CMYK":
+        return "it is CMYK"
+    if image.info.get("progressive"):
+        return "it is progressive"
+    if has_rare_coding(path):
+        return "it is arithmetic-coded or lossless"
+    return "it is over 64 MB" if os.path.getsize(path) > CONSTANTS["MAX_FILE_BYTES"] else None
+
+
+def inspect_video(store: Store, decodes: bool, path: str) -> Verdict:
+    try:
+        with demux.blamed_on(path := os.path.join(os.getcwd(), path)):
+            video = store.video(path, demux.checked_stamp(path)) or indexer.index(path)
+        frame = np.empty(video.format.nbytes, np.uint8)
+        for run in plan(video, np.arange(len(video.ticks))) if decodes else ():
+            shape = len(run.frames), len(frame)
+            pyav.decode(run, np.lib.stride_tricks.as_strided(frame, shape, (0, 1)))
+    except DecodeError as error:
+        return Verdict(bad=error.cause)
+    if reason := _why_pyav(video):
+        return Verdict(slow=f"PyAV decodes it: {reason}")
+    if np.diff(video.entry_frames, append=len(video.ticks)).max() > _LONG_GOP:
+        return Verdict(slow=f"its keyframes are over {_LONG_GOP} frames apart")
+    return Verdict()
+
+
+def _why_pyav(video: Video) -> str | None:
+    if reason := refusal(video):
+        return reason
+    form, (width, height) = video.format, _LEAST_SIDES[video.codec]
+    if video.codec == "h264" and form.depth > 8:
+        return "it is H.264 of over 8 bits, which most GPUs do not take"
+    if form.width < width or form.height < height:
+        return f"it is {video.codec} under {width}x{height}, which most GPUs do not take"
+    if not (video.flags[video.entry_packets] & CLEAN_START).all():
+        return "not all its keyframes are clean starts, as with open GOPs"
+    return None

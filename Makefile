@@ -8,7 +8,7 @@ SETUP := .venv/installed
 TEST_SETUP := .venv/installed-test
 endif
 
-.PHONY: demo test test-gpu fuzz lint csrc bench bench-recipes bench-video
+.PHONY: demo test test-gpu fuzz lint csrc bench bench-recipes bench-video bench-labels
 
 demo: $(SETUP)
 	$(PYTHON) -m torchdali demo $(if $(DATA),"$$DATA")
@@ -40,6 +40,9 @@ bench-recipes: $(TEST_SETUP)
 
 bench-video: $(SETUP)
 	$(PYTHON) -m benchmarks.video $(if $(DATA),"$$DATA")
+
+bench-labels: $(SETUP)
+	$(PYTHON) -m benchmarks.labels
 
 .venv/installed: pyproject.toml setup.py
 	python3 -m venv .venv

@@ -26,6 +26,11 @@ def _busy_seconds():
     return (user + nice + system + irq + soft_irq) / os.sysconf("SC_CLK_TCK")
 
 
+def resident_megabytes(field="VmRSS"):
+    with open("/proc/self/status") as file:
+        return next(int(line.split()[1]) for line in file if line.startswith(field)) * 1024 / 1e6
+
+
 def timed(work):
     """`work` returns how many images it went through."""
     signal.alarm(_limit)

@@ -19,17 +19,18 @@ def against(results, name, pattern):
 
 
 def report(results, targets, unit):
-    """Prints the tables, and returns whether every target was measured and met.
-
-    A target is (what, a function that gives the figure, the bound, whether it is an upper one).
-    """
+    """Prints the tables, and returns whether every target was measured and met."""
     print(f"\n| case | {unit}/s, median | range | runs | cores busy |\n|---|---|---|---|---|")
     for name, runs in results.items():
         rates = [run["rate"] for run in runs]
         spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
         cores = median(runs, "cores")
         print(f"| {name} | {median(runs):,.0f} | {spread} | {len(runs)} | {cores:.1f} |")
+    return report_targets(targets)
 
+
+def report_targets(targets):
+    """A target is (what, a function that gives the figure, the bound, whether that is upper)."""
     print("\n| target | bound | measured | |\n|---|---|---|---|")
     verdicts = []
     for name, figure, bound, upper in targets:

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import runner
-from benchmarks.report import median, report
-from benchmarks.video import loaders, peers
+from benchmarks.report import against, median, report
+from benchmarks.video import loaders, peers, with_targets
 from benchmarks.video.workload import SETS, VideoWorkload, make_sets
 from benchmarks.workload import WORKERS
 from torchdali.media import index_store
@@ -15,6 +15,7 @@ CASES = {
     "ours": [partial(loaders.loading, name=name, soak=name == "long GOP") for name in SETS],
     "workers": [partial(loaders.loading, name=name, workers=WORKERS) for name in SETS],
     "sliding": [loaders.sliding],
+    "targets": [with_targets.in_the_loop, with_targets.in_workers],
     "index": [loaders.keep_large_index, loaders.first_batch],
     "pyav": [partial(peers.pyav_loader, name=name) for name in SETS],
     "dali": [partial(peers.dali, name=name) for name in SETS],
@@ -44,6 +45,9 @@ def targets(results):
     yield "720p / best peer", partial(ratio, "720p", "PyAV", "DALI"), 3, False
     yield "30 sizes / best peer", partial(ratio, "30 sizes", "PyAV", "DALI"), 2, False
     yield "decodes a packet", figure("sliding, a video a batch", "decodes a packet"), 1.1, True
+    for name, plain in with_targets.PER_FRAME.items():
+        kept = against(results, f"targets, {name}", f"targets, {plain}")
+        yield f"rate with {name} / with {plain}", kept, 0.95, False
     yield "seconds to the first batch", figure("first batch", "seconds"), 5, True
     yield "MB of host memory for it", figure("first batch", "host MB"), 1000, True
     for field, bound in (("host MB", 50), ("GPU MB", 50), ("files", 16)):

@@ -7,7 +7,7 @@ import time
 import torch
 
 import torchdali as td
-from benchmarks.measure import consume, timed
+from benchmarks.measure import consume, resident_megabytes, timed
 from benchmarks.video.workload import BATCH, FRAMES, STRIDE, recipe
 from torchdali.media import indexer
 from torchdali.media.index_store import Store, record_of
@@ -20,15 +20,10 @@ def _random_clips(folder, clips_per_video=100):
     return td.datasets.VideoFolder(folder, FRAMES, STRIDE, **options)
 
 
-def _resident_megabytes(field="VmRSS"):
-    with open("/proc/self/status") as file:
-        return next(int(line.split()[1]) for line in file if line.startswith(field)) * 1024 / 1e6
-
-
 def _footprint():
     free, total = torch.cuda.mem_get_info()
     files = len(os.listdir("/proc/self/fd"))
-    return {"host MB": _resident_megabytes(), "GPU MB": (total - free) / 1e6, "files": files}
+    return {"host MB": resident_megabytes(), "GPU MB": (total - free) / 1e6, "files": files}
 
 
 def loading(workload, name, workers=0, soak=False):
@@ -83,11 +78,11 @@ def keep_large_index(workload):
 def first_batch(workload):
     """From a process that has imported torch and started CUDA."""
     torch.zeros(1, device="cuda")
-    before, start = _resident_megabytes(), time.perf_counter()
+    before, start = resident_megabytes(), time.perf_counter()
     dataset = _random_clips(workload.folder("many"), 1)
     made = time.perf_counter() - start
     assert len(dataset) == _MANY_VIDEOS
     batches = iter(td.DataLoader(dataset, BATCH, True))
     run = timed(lambda: consume(batches, 1))
     run |= {"seconds": time.perf_counter() - start, "dataset seconds": made}
-    return {"first batch": [run | {"host MB": _resident_megabytes("VmHWM") - before}]}
+    return {"first batch": [run | {"host MB": resident_megabytes("VmHWM") - before}]}

@@ -23,6 +23,7 @@ from torchdali.labels._table import Floats, Table, table_of
 Wanted = Mapping[str, Sequence[str]]  # by a column's role, the headings that it may have
 
 CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d*)?)", re.ASCII)
+_PLAIN_CLOCK = re.compile(r"^\d+:[0-5]\d:[0-5]\d(?:\.\d+)?$", re.ASCII | re.M)
 _SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
 # A spreadsheet takes a name that starts with "-" for a formula, and one of digits for a number.
 _DAMAGED_NAME = re.compile(rf"^({_SHEET_ERROR}|\d+[.,][\d.,]+(e[-+]\d+)?|)$", re.M | re.I)
@@ -65,15 +66,21 @@ class Columns:
         """None where the source has no such column."""
         if (cells := self.cells.get(role)) is None:
             return None
-        if set(map(type, cells)) == {str} and (found := _DAMAGED_LABEL.search("\n".join({*cells}))):
+        kinds = set(map(type, cells))
+        if kinds == {str} and (found := _DAMAGED_LABEL.search("\n".join({*cells}))):
             row = [found[0] in cell for cell in cells].index(True)
             raise self.error(row, f"the label is {found[0]}", "Give each row one class.")
+        if np.ndarray not in kinds:
+            return cells
         return [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells]
 
     def numbers(self, role: str, clocks: bool = False, endless: bool = False) -> Floats:
         """With `clocks`, seconds from times too. With `endless`, None and inf pass as inf."""
         cells = self.cells[role]
-        if (values := _plain_numbers(cells)) is None:
+        values = _plain_numbers(cells)
+        if values is None and clocks:
+            values = _plain_clocks(cells)
+        if values is None:
             if set(map(type, cells)) == {str}:
                 self._check_marks(role)
             values = np.fromiter((_number(cell, clocks, endless) for cell in cells), np.float64)
@@ -83,8 +90,9 @@ class Columns:
         return values
 
     def wholes(self, role: str, least: int = 0, endless: bool = False) -> Floats:
-        cells, values = self.cells[role], self.numbers(role, endless=endless)
-        if _plain_numbers(cells, int) is None:
+        cells = self.cells[role]
+        if (values := _plain_numbers(cells, int)) is None:
+            values = self.numbers(role, endless=endless)
             marked = [isinstance(cell, str) and _has_thousands(cell) for cell in cells]
             self.refuse(marked, lambda row: _two_readings(cells[row]), "Write digits alone.")
         wrong = (values != np.floor(values)) | (values < least) | (np.abs(values) >= 2**53)
@@ -123,12 +131,13 @@ class Columns:
             report(what, torn, len(table.names), "Each of those rows is a sample of its own.")
         return dataclasses.replace(table, trimmed=True)
 
+    def edges(self) -> tuple[Floats, Floats]:
+        """The columns "start" and "end", in seconds."""
+        return self.numbers("start", clocks=True), self.numbers("end", clocks=True, endless=True)
+
     def of_segments(self, labels: Sequence[Any] | None, **options: Any) -> Table:
-        """From the columns "video", "start" and "end", in seconds."""
-        edges = self.numbers("start", clocks=True), self.numbers("end", clocks=True, endless=True)
-        return table_of(
-            self.source, self.names(), *edges, labels, self.error, unit="seconds", **options
-        )
+        segments = self.names(), *self.edges()
+        return table_of(self.source, *segments, labels, self.error, unit="seconds", **options)
 
 
 def positions_of(headings: Sequence[Any], wanted: Wanted) -> dict[str, list[int]]:
@@ -179,10 +188,21 @@ def _two_readings(cell: str) -> str:
 def _plain_numbers(cells: Sequence[Any], kind: type = float) -> Floats | None:
     """The quick way, for a column that Python reads as it is meant."""
     types = set(map(type, cells))
-    if types <= {int, float} or (types == {str} and "_" not in "".join(cells)):
+    if types <= {int, kind} or (types == {str} and "_" not in "".join(cells)):
         with contextlib.suppress(ValueError, OverflowError):
             return np.fromiter(map(kind, cells), np.float64, len(cells))
     return None
+
+
+def _plain_clocks(cells: Sequence[Any]) -> Floats | None:
+    """The same for a column of HH:MM:SS.ss."""
+    if set(map(type, cells)) != {str}:
+        return None
+    text = "\n".join(cells)
+    if _PLAIN_CLOCK.subn("", text) != ("\n" * (len(cells) - 1), len(cells)):
+        return None
+    hours, minutes, seconds = np.fromstring(text.replace(":", " "), sep=" ").reshape(-1, 3).T
+    return 60 * (60 * hours + minutes) + seconds
 
 
 def _number(cell: Any, clocks: bool, endless: bool) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import operator
 import re
 from collections.abc import Iterator, Sequence
@@ -77,10 +78,10 @@ def _records(
     path: str, lines: list[str], top: int, separator: str
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows below line `top` that hold anything. A quoted cell may have several lines."""
-    tidy: Any = str.strip if separator == " " else lambda line: line.strip(" ")
-    below = (tidy(line) + "\n" for line in lines[top:])
+    below: Any = lines[top:]
     if separator == " ":
-        below = (line.replace("\t", " ") for line in below)
+        below = [line.replace("\t", " ") for line in below]
+    below = map("{}\n".format, map(str.strip, below, itertools.repeat(" ")))
     reader = csv.reader(below, delimiter=separator, skipinitialspace=True, strict=True)
     number = top + 1
     try:
@@ -115,11 +116,8 @@ class Rows:
             row = next(at for at, one in enumerate(self.cells) if not least <= len(one) <= most)
             cause = f"the line has {len(self.cells[row])} fields"
             raise AnnotationError(self.path, cause, self.lines[row], self.form)
-        cells: dict[str, Sequence[Any]] = {
-            role: [row[at] if at < len(row) else "" for row in self.cells]
-            for at, role in enumerate(roles)
-            if at < max(widths)
-        }
+        columns = itertools.zip_longest(*self.cells, fillvalue="")
+        cells: dict[str, Sequence[Any]] = dict(zip(roles, columns, strict=False))
         return Columns(self.path, cells, self.lines.__getitem__)
 
 
@@ -151,8 +149,12 @@ def read_shaped(path: str, shape: str, form: str) -> Rows:
         if first is None or _is_damaged_row(split(line, separator), separator):
             cause = f"{line.text.strip()[:100]!r} is not a row of this format"
             raise AnnotationError(path, cause, line.number, form)
-    rows = [split(line, separator) for line in lines[first:]]
-    return Rows(path, rows, [line.number for line in lines[first:]], separator, form)
+    lines = lines[first:]
+    # The quick way, for lines with nothing to unquote, strip or join.
+    plain, ending = separator.strip() or None, re.escape(separator)
+    unusual = re.compile(rf'["\s]|{ending}$' if plain else r'["\t]| [^ ]*[^\d. ]').search
+    rows = [split(one, separator) if unusual(one.text) else one.text.split(plain) for one in lines]
+    return Rows(path, rows, [line.number for line in lines], separator, form)
 
 
 def _kind(cell: str) -> str:

@@ -109,7 +109,7 @@ def _people(columns: Columns, widths: Ints) -> tuple[Floats, Ints, Ints]:
     """Each row's box, action and person. What a row leaves out is -1, or 0 in a box."""
     for at, role in enumerate(_ROLES[2:], 2):
         cells = columns.cells.get(role, [""] * len(widths))
-        if "" in cells:
+        if not all(cells):
             blank = "0" if role in _CORNERS else "-1"
             absent = (widths <= at) | (role == "action")
             cells = [cell or blank * one for cell, one in zip(cells, absent.tolist(), strict=True)]

@@ -23,7 +23,7 @@ from torchdali.labels._published import (
     with_background,
 )
 from torchdali.labels._report import collected, examples, one_of, report
-from torchdali.labels._table import Table
+from torchdali.labels._table import Table, table_of
 
 _ROLES = "video", "start", "end", "label"
 _EPIC = {"video": ["video_id"], "start": ["start_timestamp"], "end": ["stop_timestamp"]}
@@ -134,13 +134,16 @@ def epic_kitchens(
     if given.keys() & columns.cells.keys() and not set(kinds) <= columns.cells.keys():
         read_named(source, wanted)  # which names the missing column
 
+    segments = columns.names(), *columns.edges()
+
     def table_for(kind: str) -> Table:
         usual = beside(source, f"EPIC_100_{kind}_classes.csv", f"EPIC_{kind}_classes.csv")
         classes = usual if given[kind] is None else given[kind]
         if isinstance(classes, _text.PATHS):
             classes = _epic_classes(os.fsdecode(classes), kind)
         labels = columns.ints(kind).tolist() if kind in columns.cells else None
-        return columns.of_segments(labels, classes=classes, trimmed=True, is_split=True)
+        options: dict[str, Any] = {"classes": classes, "trimmed": True, "is_split": True}
+        return table_of(source, *segments, labels, columns.error, unit="seconds", **options)
 
     first = table_for(kinds[0])
     if label != "both":

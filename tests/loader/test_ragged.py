@@ -157,3 +157,14 @@ def test_many_small_labels_keep_their_values(photo_paths, move_all):
     ((_, loaded),) = td.DataLoader(dataset, 20, collate_fn=td.list_collate, move_all=move_all)
     torch.testing.assert_close(loaded, labels, rtol=0, atol=0, check_device=False)
     assert all(one["a"].is_cuda if move_all else one["a"].is_pinned() for one in loaded[1:])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool, torch.int64])
+def test_large_labels_are_stacked_and_pinned_as_torch_does(photo_paths, device, dtype):
+    labels = list((3 * torch.rand(4, 16, 700)).to(dtype))
+    for own in (labels, [one.T for one in labels], [*labels[:3], labels[3].double()]):
+        dataset = td.datasets.ImageList(photo_paths[:4], own, v2.CenterCrop(8))
+        ((images, batch),) = td.DataLoader(dataset, 4, device=device)
+        expected = torch.stack(own)
+        assert torch.equal(batch, expected) and batch.dtype == expected.dtype
+        assert batch.is_pinned() == images.is_cuda

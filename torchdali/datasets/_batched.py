@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from torch.nn.utils.rnn import pad_sequence
+import numpy as np
+import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 
@@ -22,13 +23,20 @@ def _collate_people(samples: Sequence[People], *, collate_fn_map: Any = None) ->
 
 
 def _collate_info(samples: Sequence[InfoWithAudio], *, collate_fn_map: Any = None) -> Any:
-    # A copy of an info may have lost its waveform to the user's own code.
-    rest = [{key: value for key, value in one.items() if key != "audio"} for one in samples]
-    batch = collate(rest, collate_fn_map=collate_fn_map)
-    if "audio" in samples[0]:
-        sounds = [one["audio"].movedim(-1, 0) for one in samples]
-        batch["audio"] = pad_sequence(sounds).movedim(0, -1).contiguous()
-    return batch
+    sounds: list[Any] = [one.get("audio") for one in samples]
+    if not all(map(_is_waveform, sounds)):  # the user's own code has made something else of them
+        return collate(list(map(dict, samples)), collate_fn_map=collate_fn_map)
+    batch = collate([{**one, "audio": 0} for one in samples], collate_fn_map=collate_fn_map)
+    # NumPy copies on this thread, where torch would wake a thread on every core.
+    padded = np.zeros((len(sounds), max(map(len, sounds))), np.float32)
+    for row, sound in zip(padded, sounds, strict=True):
+        row[: len(sound)] = sound.numpy()
+    return {**batch, "audio": torch.from_numpy(padded)}
+
+
+def _is_waveform(value: Any) -> bool:
+    is_plain = isinstance(value, torch.Tensor) and value.is_cpu and not value.requires_grad
+    return is_plain and value.ndim == 1 and value.dtype == torch.float32
 
 
 # torch documents this table as the way to add a type, and our loader reads it too.

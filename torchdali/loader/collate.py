@@ -14,6 +14,7 @@ from torchvision import tv_tensors
 from torchdali.core.draws import Ints
 from torchdali.core.outcome import Piece
 from torchdali.core.tree import leaves_of, map_leaves, record_fields, with_fields
+from torchdali.loader.host_copies import pinned, stacked
 from torchdali.loader.job import FileSamples, Job, Slot
 from torchdali.loader.options import Options
 from torchdali.loader.targets import Target, pinned_together, unpack
@@ -51,7 +52,7 @@ class Finished:
         """Collates slots, tensors, or both where a dataset gives a stand-in for some images."""
         kinds = set(map(type, column))
         if Slot not in kinds:
-            return torch_collate.collate_tensor_fn(column)
+            return stacked(column)
         if kinds == {Slot}:
             return self.stack_slots(np.array(column))
         if not all(issubclass(kind, (Slot, torch.Tensor)) for kind in kinds):
@@ -200,7 +201,7 @@ def place(batch: Any, options: Options, pin: bool) -> Any:
         if (done := together.get(id(tensor))) is not None:
             return done
         if tensor.is_cpu and tensor.layout == torch.strided:
-            tensor = tensor.pin_memory()
+            tensor = pinned(tensor, options.device)
         return tensor.to(options.device, non_blocking=True) if moves else tensor
 
     if moves or pin:

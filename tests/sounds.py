@@ -16,7 +16,7 @@ def write(path, codec, rate=48_000, video="libx264", fps=25, delay=0, sound=None
         for time in FLASHES:
             sound[:, round(time * rate) :][:, : len(burst)] = burst
     layout = {1: "mono", 2: "stereo", 6: "5.1", 8: "7.1"}[len(sound)]
-    late, gap = settings.pop("late", 0), settings.pop("gap", ())
+    late, gap, still = settings.pop("late", 0), settings.pop("gap", ()), settings.pop("still", ())
     with av.open(str(path), "w") as container:
         pictures = container.add_stream(video, fps, {"g": "25", "threads": "1", **settings})
         pictures.codec_context.width = pictures.codec_context.height = 32
@@ -26,7 +26,7 @@ def write(path, codec, rate=48_000, video="libx264", fps=25, delay=0, sound=None
             level = 255 * any(round(time * fps) == number for time in FLASHES)
             frame = av.VideoFrame.from_ndarray(np.full((32, 32, 3), level, np.uint8), "rgb24")
             frame.pts, frame.time_base = number + delay, Fraction(1, fps)
-            container.mux(pictures.encode(frame))
+            container.mux([] if number in still else pictures.encode(frame))
             if number >= late and number not in gap:
                 part = sound[:, number * step :][:, :step].T.reshape(1, -1)
                 frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(part), "flt", layout)

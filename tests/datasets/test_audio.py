@@ -58,6 +58,13 @@ def test_the_click_comes_with_the_flash(tmp_path, name):
     assert seen >= 7
 
 
+def test_a_still_stretch_does_not_hold_the_sound_back(tmp_path):
+    path = sounds.write(tmp_path / "a.mkv", "pcm_s16le", still=range(50, 100))
+    video, _, info = VideoFolder([path], 25, fps=25, step=10, audio=16_000)[9]
+    assert (video[:, 0, 16, 16] > 128).nonzero().tolist() == [[10]]
+    assert clicks(info["audio"], 16_000) == pytest.approx([10 / 25], abs=0.001)
+
+
 def sequential(path):
     """The mean of the channels, its rate, and the first frame's time within it."""
     with av.open(str(path)) as container:

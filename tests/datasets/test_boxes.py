@@ -98,11 +98,34 @@ def test_without_our_loader(ava):
     dataset = VideoFolder(ava[0], 3, labels=ava[1], target="boxes", transform=transform)
     for video, targets in torch.utils.data.DataLoader(dataset, 11, drop_last=True):
         assert sum(map(check, video[:, 1], targets, [1] * 11)) > 11
-    plain = VideoFolder(ava[0], 3, labels=ava[1], target="boxes", target_transform=dict)
+    plain = VideoFolder(ava[0], 3, labels=ava[1], target="boxes")
     assert plain[0][1]["boxes"].tolist() == [list(box) for box, _ in PEOPLE.values()]
     assert [tuple(one.shape) for one in plain[11][1].values()] == [(0, 4), (0, 80), (0,)]
     assert plain.class_counts().nonzero()[:, 0].tolist() == [0, 2, 11, 79]
     assert plain.class_counts().sum() == 44 and not hasattr(plain, "targets")
+
+
+@pytest.mark.parametrize("unclamped", [[], [v2.SetClampingMode(None)]])
+def test_a_lost_box_does_not_come_back(ava, device, unclamped):
+    crop = v2.Compose([*unclamped, td.transforms.Crop((0, 0, 70, 160))])
+    steps = v2.Compose([crop, v2.RandomRotation((10, 10))])
+    for transform in (steps, td.transforms.WithParams(steps)):
+        dataset = VideoFolder(ava[0], 1, labels=ava[1], target="boxes", transform=transform)
+        ((_, (target,)),) = loader = td.DataLoader(dataset, sampler=[0], device=device)
+        assert target["person_ids"].tolist() == dataset[0][1]["person_ids"].tolist() == [0]
+        assert loader.stats()["augmented"]["cpu" if device == "cpu" else "gpu"] == 1
+    steps.transforms.pop(0)
+    assert len(dataset[0][1]["boxes"]) == 3 and "target   boxes" in loader.explain()
+
+
+def test_a_target_transform_keeps_the_batch_a_list(ava, device):
+    def scaled(target):
+        return {**target, "boxes": target["boxes"] / 10}
+
+    dataset = VideoFolder(ava[0], 1, labels=ava[1], target="boxes", target_transform=scaled)
+    ((video, (full, empty)),) = td.DataLoader(dataset, 2, sampler=[0, 11], device=device)
+    assert (full["boxes"][0].tolist(), len(empty["boxes"])) == ([1, 2, 6, 10], 0)
+    assert full["boxes"].device == video.device
 
 
 def test_a_keyframe_without_people_goes_through_the_loader(ava, device):

@@ -137,9 +137,53 @@ def test_masks_for_some_frames(root):
     assert (FrameFolder(root / "frames", 1, labels=td.labels.masks(root / "masks"))[0][1] < 0).all()
     for first in (None, 0, 3):
         with pytest.raises(
-            td.AnnotationError, match=r"3 frames, and .*v0.mov has 12(.|\n)*`first`"
+            td.AnnotationError, match=r"3 masks, 2 to 12, .* 12 frames(.|\n)*`first`"
         ):
             VideoFolder(paths, labels=td.labels.masks(root / "masks", first=first))
+
+
+def test_names_that_disagree_are_not_taken_in_order(root):
+    write_folder(root / "frames/v0", noise(0))
+    write_folder(root / "masks/v0", noise(0)[..., 0] // 32, range(1, 13))
+    for first in (None, 0):
+        with pytest.raises(td.AnnotationError, match="cannot be placed"):
+            FrameFolder(root / "frames", labels=td.labels.masks(root / "masks", first=first))
+    video, mask = FrameFolder(root / "frames", 12, labels=td.labels.masks(root / "masks", first=1))[
+        0
+    ]
+    assert torch.equal(mask.long(), video[:, 0].long() // 32)
+
+
+@pytest.mark.filterwarnings("ignore:torchdali has no kernel")
+def test_the_users_own_changes_to_a_mask(root, device):
+    dataset = VideoFolder(
+        root / "videos",
+        16,
+        labels=masks_in(root),
+        transform=lambda video, mask: (video.flip(0), mask.flip(0)),
+        target_transform=lambda mask: mask.long(),
+    )
+    ((video, mask),) = td.DataLoader(dataset, 2, device=device)
+    assert torch.equal(mask[:, 4:], video[:, 4:, 0].long() // 32) and (mask[:, :4] == -100).all()
+
+
+@pytest.mark.parametrize(
+    "write, cause",
+    [
+        (
+            lambda at, ids: write_video(at.with_suffix(".mkv"), ids, "ffv1", "gray16le"),
+            "over 8 bits",
+        ),
+        (lambda at, ids: write_video(at.with_suffix(".avi"), ids, "mjpeg", "yuvj420p"), "JPEG"),
+        (lambda at, ids: write_folder(at, np.stack([0 * ids, ids], -1)), "in its alpha"),
+    ],
+)
+def test_what_would_lose_its_ids_is_refused(root, write, cause):
+    write(root / "masks/v0", noise(0)[..., 0] // 32)
+    with pytest.raises(td.AnnotationError, match=cause):
+        VideoFolder([root / "videos/v0.mov"], labels=td.labels.masks(root / "masks"))[0]
+    with pytest.raises(ValueError, match="a position in it"):
+        td.labels.masks(root / "masks", palette=[0, 128], ignore=128)
 
 
 @pytest.mark.parametrize("form, cause", [("colours", "has colours"), ("h264", "limited range")])
@@ -235,6 +279,8 @@ def test_a_resized_crop_is_torchvisions_on_both(root, device):
     "transform, scale, cause",
     [
         (v2.Lambda(lambda x: x), 1, "Lambda would draw anew"),
+        (td.transforms.OnGpu(v2.RandomHorizontalFlip()), 1, "OnGpu.* would draw anew"),
+        (v2.RandomApply([td.transforms.Rotate(9)]), 1, "Rotate would draw anew"),
         (v2.RandomPerspective(), 2, "RandomPerspective cannot keep"),
         (v2.RandomApply([v2.TrivialAugmentWide()]), 2, "TrivialAugmentWide cannot keep"),
         (v2.RandomRotation(10, expand=True), 2, "RandomRotation cannot keep"),
@@ -255,6 +301,11 @@ def test_pairs_that_do_not_fit(root):
         VideoFolder(paths, labels=td.labels.paired(root / "a"))
     with pytest.raises(td.DecodeError, match=r"it is 104x36, and .* is 52x36"):
         VideoFolder(paths, labels=td.labels.paired({"v0": root / "b/v0.mov"}))[0]
+
+
+def test_a_pair_takes_no_target_transform(root):
+    with pytest.raises(ValueError, match="batch_transform"):
+        VideoFolder(root / "videos", labels=pairs_in(root, 1), target_transform=torch.neg)[0]
 
 
 def test_a_bad_or_missing_companion(root):

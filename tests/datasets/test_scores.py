@@ -62,6 +62,14 @@ def test_by_segment_and_without_clips():
     assert stitch_scores(dataset, results[:1])[1].isnan().tolist() == [True] * 9
 
 
+def test_segments_and_whole_videos_share_a_batch():
+    labels = td.labels.segments([("a", 0, 1, 0)])
+    cut = Imagined({"a": steady(2)}, 2, labels=labels, within_segments=True, info=True)
+    whole = Imagined({"b": steady(2)}, 2, labels=[1], info=True)
+    ((_, info),) = results_of(cut + whole, len)
+    assert info["segment_index"].tolist() == [0, -1]
+
+
 def test_from_the_loader(tmp_path, device):
     paths = [write_counter(tmp_path / f"{count}.mp4", count) for count in (9, 20)]
     dataset = VideoFolder(paths, 4, step=3, info=True)
@@ -74,7 +82,7 @@ def test_from_the_loader(tmp_path, device):
 
 def test_what_does_not_fit_is_refused():
     dataset, other = (Imagined({name: steady(8)}, 2, info=True) for name in "ab")
-    results = list(results_of(dataset, lambda info: torch.zeros(len(info["path"]), 5)))
+    results = list(results_of(dataset, lambda info: np.zeros((len(info["path"]), 5))))
     for call, cause in (
         (lambda: stitch_scores(dataset, results), r"shape \[3, 5\](.*)\[B, T, ...\]"),
         (lambda: average_scores(other, results), "from another dataset"),

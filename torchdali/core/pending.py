@@ -114,9 +114,9 @@ def sample_units(count: int) -> Units:
     return torch.rand(count, dtype=torch.float64, device="cpu").numpy()
 
 
-def goes_with_the_pixels(target: torch.Tensor) -> torch.Tensor:
+def goes_with_the_pixels(target: Any) -> Any:
     """Has our loader move this tensor of the sample to the device."""
-    if (fetch := current_fetch()) is not None:
+    if (fetch := current_fetch()) is not None and isinstance(target, torch.Tensor) and target.ndim:
         fetch.targets[id(target)] = target
     return target
 

@@ -130,6 +130,16 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         has_work = self._audio or isinstance(self._targets, (BoxTargets, MaskTargets))
         return bool(has_work) or self.target_transform is not None or self._make_target is not None
 
+    def _plan(self, host: str) -> list[tuple[str, str]]:
+        """Its lines in the loader's plan, beside those of the clip."""
+        lines = (
+            [("audio", f"{self._audio:,} samples a second, PyAV, {host}")] if self._audio else []
+        )
+        if isinstance(self._targets, SpatialTargets):
+            where = f", {host}" if isinstance(self._targets, (BoxTargets, MaskTargets)) else ""
+            lines.append(("target", self._targets.description + where))
+        return lines
+
     @functools.cached_property
     def classes(self) -> list[Any]:
         """The classes in the order of their ids, or the names of the label columns."""
@@ -177,22 +187,24 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
     def _pair(self, clip: Clip, video: EncodedClip, info: dict[str, Any]) -> tuple[Any, Any]:
         if isinstance(self._targets, SpatialTargets):
             pixels, target = self._targets.through(clip, video, self.transform)
-            return pixels, self._finished(target, info)
-        known: list[Any] = []  # a transform may ask for the target first
+            change = self.target_transform
+            return pixels, target if change is None else self._targets.changed(target, change)
+        targets = self._targets
+        known: list[Any] = []
 
         def label() -> Any:
+            """A transform may ask for it first."""
             if not known:
-                known.append(self._finished(self._targets.target(clip), info))  # type: ignore[union-attr]
+                target = targets.target(clip)
+                target = target if self._make_target is None else self._make_target(target, info)
+                known.append(
+                    target if (change := self.target_transform) is None else change(target)
+                )
             return known[0]
 
         with labelled(label):
             pixels = video._through(self.transform)
         return pixels, label()
-
-    def _finished(self, target: Any, info: dict[str, Any]) -> Any:
-        if self._make_target is not None:
-            target = self._make_target(target, info)
-        return target if self.target_transform is None else self.target_transform(target)
 
     def _describe(self, clip: Clip, frames: Any) -> dict[str, Any]:
         stamps = self._videos.timestamps(clip.video) if clip.stamps is None else clip.stamps
@@ -203,9 +215,8 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
             "timestamps": torch.from_numpy(np.where(frames == BLACK, -1.0, stamps[frames])),
             "valid": torch.from_numpy(clip.valid),
             "labelled": torch.from_numpy(self._targets.labelled(clip)),
+            "segment_index": self._spans.table_row.item(clip.span) if self._spans.of_rows else -1,
         }
-        if self._spans.of_rows:
-            info["segment_index"] = self._spans.table_row.item(clip.span)
         if self._audio is None:
             return info
         return InfoWithAudio(info | sound_of(clip, self._spans, self._videos, self._audio))

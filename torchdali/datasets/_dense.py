@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from torchdali.labels._timeline import Bools
 from torchdali.media import class_map
 from torchdali.media.catalog import Catalog
 from torchdali.media.clip import EncodedClip, laid_out
-from torchdali.transforms._lower import lower
+from torchdali.transforms._lower import Lowerer, first_lowered, lower
 from torchdali.transforms._own import fresh_key
 from torchdali.transforms._paired import chains_for, finished
 
@@ -42,15 +43,11 @@ def dense_targets(companions: Companions, videos: Videos, others: Videos) -> Spa
     return PairTargets(videos, others)
 
 
-def _unequal(videos: Videos, others: Videos) -> list[int]:
+def _check_counts(videos: Videos, others: Videos) -> None:
     own, theirs = videos.frame_counts, others.frame_counts
-    return np.flatnonzero((own != theirs) & (own > 0) & (theirs > 0)).tolist()
-
-
-def _count_error(videos: Videos, others: Videos, video: int, remedy: str) -> AnnotationError:
-    counts = others.frame_counts[video], videos.paths[video], videos.frame_counts[video]
-    cause = "it has {} frames, and {} has {}".format(*counts)
-    return AnnotationError(others.paths[video], cause, remedy=remedy)
+    for video in np.flatnonzero((own != theirs) & (own > 0) & (theirs > 0))[:1].tolist():
+        cause = f"it has {theirs[video]} frames, and {videos.paths[video]} has {own[video]}"
+        raise AnnotationError(others.paths[video], cause, remedy="Give both the same frames.")
 
 
 def _size_error(path: str, size: Any, video: EncodedClip, remedy: str) -> DecodeError:
@@ -59,9 +56,10 @@ def _size_error(path: str, size: Any, video: EncodedClip, remedy: str) -> Decode
 
 
 class PairTargets(SpatialTargets):
+    description = "a second clip, which takes the same way with the same draws"
+
     def __init__(self, videos: Videos, others: Videos) -> None:
-        for video in _unequal(videos, others)[:1]:
-            raise _count_error(videos, others, video, "Give both the same frames.")
+        _check_counts(videos, others)
         self._others = others
 
     def through(self, clip: Clip, video: EncodedClip, transform: Any) -> tuple[Any, Any]:
@@ -84,35 +82,49 @@ class PairTargets(SpatialTargets):
         )
         return first, second
 
+    def changed(self, target: Any, function: Callable[[Any], Any]) -> Any:
+        raise ValueError(
+            "A paired clip goes through `transform` on the GPU, so it takes no `target_transform`. "
+            "Change it alone in the loader's batch_transform."
+        )
+
 
 class MaskTargets(SpatialTargets):
+    description = "masks, which are decoded and follow the clip"
+
     def __init__(self, masks: Masks, videos: Videos, others: Videos) -> None:
         self._masks, self._others = masks, others
         self._sparse: dict[int, Ints] = {}  # by video, the frame of each of its mask files
-        for video in _unequal(videos, others):
-            self._sparse[video] = self._frames_by_name(videos, video)
-        if not masks.are_folders:
-            for video in np.flatnonzero(others.frame_counts)[:1].tolist():
+        readable = np.flatnonzero((videos.frame_counts > 0) & (others.frame_counts > 0)).tolist()
+        if masks.are_folders:
+            found = ((video, self._frames_of_files(videos, video)) for video in readable)
+            self._sparse = {at: own for at, own in found if len(own) < videos.frame_counts[at]}
+        else:
+            _check_counts(videos, others)
+            for video in readable[:1]:
                 class_map.check_video(others.index(video), masks.palette)
 
-    def _frames_by_name(self, videos: Videos, video: int) -> Ints:
-        """By the names of the video's own frames, or else by the numbers in the masks' names."""
-        others, first = self._others, self._masks.first
+    def _frames_of_files(self, videos: Videos, video: int) -> Ints:
+        """By the numbers in their names, by the names of the video's frames, or in order."""
+        others, first, count = self._others, self._masks.first, videos.frame_counts[video]
+        if first is None and others.frame_counts[video] == count and not videos.are_folders:
+            return np.arange(count)
         stems = [os.path.splitext(name)[0] for name in others.frame_names(video)]
         if first is None:
-            names = videos.frame_names(video)
+            names = videos.frame_names(video) if videos.are_folders else []
             places = {os.path.splitext(name)[0]: at for at, name in enumerate(names)}
             frames = np.array([places.get(stem, -1) for stem in stems], np.int64)
+            frames = np.arange(count) if len(frames) == count and frames.max() < 0 else frames
         else:
             digits = (re.findall("[0-9]+", stem)[-1:] or ["-1"] for stem in stems)
             frames = np.array([min(int(last) - first, 2**62) for (last,) in digits], np.int64)
-        rising = (np.diff(frames, prepend=-1) > 0).all()
-        if not stems or not rising or frames[-1] >= videos.frame_counts[video]:
-            remedy = (
-                "Give each frame a mask. Where only some have a file, name those like the frames, "
-                "or number them and pass the first frame's number as `first`."
+        if not (np.diff(frames, prepend=-1) > 0).all() or frames[-1] >= count:
+            cause = (
+                f"its {len(stems)} masks, {stems[0]} to {stems[-1]}, cannot be placed among the "
+                f"{count} frames of {videos.paths[video]}"
             )
-            raise _count_error(videos, others, video, remedy)
+            remedy = "Name them like the frames, or pass the first frame's number as `first`."
+            raise AnnotationError(others.paths[video], cause, remedy=remedy)
         return frames
 
     def _places(self, clip: Clip) -> Ints:
@@ -140,7 +152,8 @@ class MaskTargets(SpatialTargets):
         if self._masks.ignore is not None:
             stack[stack == self._masks.ignore] = IGNORE
         pixels, mask = together(video, tv_tensors.Mask(torch.from_numpy(stack)), transform)
-        if (places < 0).any() and len(mask) == len(places):  # padding has filled in some class
+        # Padding a frame fills in some class. An unknown callable may have moved the frames.
+        if (places < 0).any() and not first_lowered(Lowerer(2, False, True)(transform)):
             mask[torch.from_numpy(places < 0)] = IGNORE
         return pixels, goes_with_the_pixels(mask)
 

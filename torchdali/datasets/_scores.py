@@ -84,7 +84,10 @@ def _checked(dataset: Any, results: Results, leading: int) -> Iterator[tuple[tor
     scores = None
     for scores, info in results:
         if not isinstance(info, Mapping) or "frame_index" not in info:
-            raise TypeError("Give (scores, info) for each batch, from a dataset with info=True.")
+            raise TypeError(
+                "Give (scores, info) for each batch, with info=True and the default collation."
+            )
+        scores = torch.as_tensor(scores)
         wanted = list(info["frame_index"].shape)
         if len(wanted) != 2 or list(scores.shape[:leading]) != wanted[:leading]:
             raise ValueError(

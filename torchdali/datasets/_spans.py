@@ -21,6 +21,7 @@ class Clip(NamedTuple):
     frames: Ints  # padding repeats real frames here, whatever the kind of `pad`
     valid: Bools
     stamps: Floats | None  # the whole video's, if they were needed
+    times: Floats | None = None  # of its points on an `fps` grid
 
 
 class Spans:
@@ -106,8 +107,9 @@ class Spans:
         if self._fps is None:
             return Clip(span, video, positions + first, valid, None)
         stamps = self._videos.timestamps(video)
-        frames = self._videos.frames_on_screen(video, stamps, stamps[first] + positions / self._fps)
-        return Clip(span, video, np.minimum(frames, self.stop[span] - 1), valid, stamps)
+        times = stamps[first] + positions / self._fps
+        frames = self._videos.frames_on_screen(video, stamps, times)
+        return Clip(span, video, np.minimum(frames, self.stop[span] - 1), valid, stamps, times)
 
     def times_of(self, clip: Clip) -> tuple[float, float, float, float]:
         """In seconds: its padding in front, its first real frame, its length and its span's end."""
@@ -120,6 +122,11 @@ class Spans:
 
         first, last = clip.frames[real[0]], clip.frames[real[-1]]
         start, limit = time_of(first), time_of(self.stop.item(clip.span))
+        # A frame that stood still for long belongs to its grid point, as the later frames do.
+        if clip.times is not None and self._fps and not videos.steps[clip.video]:
+            usual = np.median(np.diff(stamps[:1000], append=time_of(1000))) + 2e-3
+            point = clip.times.item(real[0])
+            start = point if point - start > max(1 / self._fps, usual) else start
         if sampling.kind == "segments":
             return 0, start, time_of(last + 1) - start, limit
         step = 1 / self._fps if self._fps else videos.steps.item(clip.video)
@@ -166,4 +173,5 @@ class KeyframeSpans(Spans):
             return Clip(span, video, positions, valid, None)
         stamps = self._videos.timestamps(video)
         times = self._times[span] + (positions - centre) / self._fps
-        return Clip(span, video, self._videos.frames_on_screen(video, stamps, times), valid, stamps)
+        frames = self._videos.frames_on_screen(video, stamps, times)
+        return Clip(span, video, frames, valid, stamps, times)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torchvision import tv_tensors
-from torchvision.transforms import v2
 
 from torchdali.core.draws import Ints
 from torchdali.core.pending import Pending, current_fetch, goes_with_the_pixels
@@ -17,15 +17,20 @@ from torchdali.datasets._spans import Clip, Spans
 from torchdali.labels._keyframes import Keyframes
 from torchdali.labels._timeline import Bools
 from torchdali.media.clip import EncodedClip, laid_out
-from torchdali.transforms._lower import Lowerer, ops_of
-from torchdali.transforms._trace import every_op
+from torchdali.transforms._lost_boxes import Guard, without_lost
 
 
 class SpatialTargets:
     """They have no value before a clip is loaded."""
 
+    description: str  # for the loader's plan
+
     def through(self, clip: Clip, video: EncodedClip, transform: Any) -> tuple[Any, Any]:
         raise NotImplementedError
+
+    def changed(self, target: Any, function: Callable[[Any], Any]) -> Any:
+        """By the dataset's `target_transform`."""
+        return goes_with_the_pixels(function(target))
 
     def labelled(self, clip: Clip) -> Bools:
         return clip.valid.copy()
@@ -60,8 +65,11 @@ def together(video: EncodedClip, target: Any, transform: Any) -> tuple[Any, Any]
 
 
 class BoxTargets(SpatialTargets):
+    description = "boxes, which follow the clip"
+
     def __init__(self, table: Keyframes, spans: Spans, clip_len: int) -> None:
         self._table, self._spans, self._clip_len = table, spans, clip_len
+        self._guard = Guard()
 
     def through(self, clip: Clip, video: EncodedClip, transform: Any) -> tuple[Any, Any]:
         table, (height, width) = self._table, video._size()
@@ -72,19 +80,21 @@ class BoxTargets(SpatialTargets):
         )
         # SanitizeBoundingBoxes filters "labels" alone, so that is what tells the boxes apart.
         target = {"boxes": boxes, "labels": torch.from_numpy(np.arange(len(numbers)))}
-        pixels, target = together(video, target, transform)
-        boxes, rows = target["boxes"], target["labels"].numpy().astype(np.int64)
-        if len(rows) != len(boxes):
-            raise ValueError('A transform has dropped boxes, but not their "labels". Drop both.')
-        if not (seen := _have_area(boxes, transform)).all():
-            kept = boxes[torch.from_numpy(seen)]
-            is_wrapped = isinstance(boxes, tv_tensors.BoundingBoxes)
-            boxes, rows = tv_tensors.wrap(kept, like=boxes) if is_wrapped else kept, rows[seen]
+        pixels, target = together(video, target, self._guard(transform))
+        target = without_lost(target)
+        rows = target["labels"].numpy().astype(np.int64)
         return pixels, People(
-            boxes=goes_with_the_pixels(boxes),
+            boxes=goes_with_the_pixels(target["boxes"]),
             actions=torch.from_numpy(table.actions[numbers[rows]]),
             person_ids=torch.from_numpy(table.persons[numbers[rows]]),
         )
+
+    def changed(self, target: Any, function: Callable[[Any], Any]) -> Any:
+        target = function(target)
+        if not isinstance(target, dict):
+            return target
+        goes_with_the_pixels(target.get("boxes"))
+        return People(target) if type(target) is dict else target
 
     def labelled(self, clip: Clip) -> Bools:
         return np.arange(self._clip_len) == self._clip_len // 2
@@ -99,14 +109,3 @@ class BoxTargets(SpatialTargets):
         uses = np.bincount(rows, minlength=len(table.video))
         uses = np.repeat(np.repeat(uses, np.diff(table.bounds)), np.diff(table.actions.bounds))
         return np.bincount(table.actions.ids, uses, len(table.classes)).astype(np.int64)
-
-
-def _have_area(boxes: torch.Tensor, transform: Any) -> Bools:
-    """A crop leaves a box that is outside it as a line on its edge."""
-    if (form := getattr(boxes, "format", None)) is None:  # after ToPureTensor
-        sources = (op.source for op in every_op(ops_of(Lowerer(2, False, True)(transform))))
-        changes = [one for one in sources if isinstance(one, v2.ConvertBoundingBoxFormat)]
-        form = changes[-1].format if changes else "XYXY"
-    values = boxes.as_subclass(torch.Tensor).double().numpy()
-    sides = values[:, 2:4] - values[:, :2] if str(form).upper().endswith("XYXY") else values[:, 2:4]
-    return (sides[:, 0] > 0) & (sides[:, 1] > 0)

@@ -35,6 +35,7 @@ class Videos:
 
     def __init__(self, source: Source, numbers: Ints, paths: list[str]) -> None:
         self._source: Any = source
+        self.are_folders = isinstance(source, Frames)
         self.has_times = source.has_times
         self._numbers = numbers
         self.paths = paths
@@ -61,9 +62,8 @@ class Videos:
         return self._source.file(int(self._numbers[video]), frame)
 
     def frame_names(self, video: int) -> list[str]:
-        """Empty for a video file."""
-        is_folder = isinstance(self._source, Frames)
-        return self._source.names(int(self._numbers[video])) if is_folder else []
+        """For a folder of frames."""
+        return self._source.names(int(self._numbers[video]))
 
     def _margin(self, video: int, stamps: Floats) -> float:
         if not self._margins[video]:

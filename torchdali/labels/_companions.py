@@ -66,6 +66,8 @@ def masks(
     """
     colours = None if palette is None else _colours(palette)
     ignore = None if ignore is None else whole_number("ignore", ignore, least=0)
+    if colours is not None and ignore is not None and ignore >= len(colours):
+        raise ValueError(f"With a `palette`, `ignore` is a position in it, and {ignore} is none.")
     first = None if first is None else whole_number("first", first, least=0)
     names = class_names(classes) or []
     return Masks(*_find(root, "labels.masks"), names, colours, ignore, first)

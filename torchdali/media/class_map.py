@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ import numpy.typing as npt
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
-from torchdali.media import pillow
+from torchdali.media import demux, pillow
 from torchdali.media.clip import EncodedClip
-from torchdali.media.video import Video
+from torchdali.media.video import Stamp, Video
 
 _PALETTE = (
     "Pass the classes' grey levels or colours as `palette`, and each pixel takes the nearest."
@@ -26,6 +27,9 @@ def of_file(path: str, palette: Ints | None) -> npt.NDArray[Any]:
             image.format == "JPEG",
             np.asarray(image if has_ids else image.convert("RGB")),
         )
+        alpha = image.getchannel("A").getextrema() if "A" in image.getbands() else (0, 0)
+    if alpha[0] != alpha[1] and (pixels == pixels[0, 0]).all():
+        raise AnnotationError(path, "its mask is in its alpha", remedy="Save that channel as grey.")
     if is_lossy and palette is None:
         raise AnnotationError(path, "JPEG does not keep class ids", remedy=_PALETTE)
     if pixels.dtype.kind == "f":
@@ -41,9 +45,23 @@ def of_video(video: Video, frames: Ints, palette: Ints | None) -> npt.NDArray[An
 
 
 def check_video(video: Video, palette: Ints | None) -> None:
-    if palette is None and video.format.depth and not video.format.full_range:
+    if palette is not None:
+        return
+    if video.format.depth and not video.format.full_range:
         cause = "it is YUV of limited range, which does not keep class ids"
-        raise AnnotationError(video.path, cause, remedy=_PALETTE)
+    elif video.codec == "mjpeg":
+        cause = "JPEG does not keep class ids"
+    elif _bits(video.path, video.stamp) > 8:
+        cause = "it has over 8 bits, and class ids do not survive scaling to 8"
+    else:
+        return
+    raise AnnotationError(video.path, cause, remedy=_PALETTE)
+
+
+@functools.lru_cache(maxsize=4096)
+def _bits(path: str, stamp: Stamp) -> int:
+    with demux.blamed_on(path), demux.opened(path) as stream:
+        return stream.codec_context.format.components[0].bits
 
 
 def _of_colours(path: str, planes: npt.NDArray[np.uint8], palette: Ints | None) -> Any:

@@ -104,7 +104,7 @@ _METHODS = frozenset(
 )
 
 
-def _is_altered(transform: Any) -> bool:
+def is_altered(transform: Any) -> bool:
     """Whether a hook or a patched method makes this object differ from its class."""
     own = getattr(transform, "__dict__", {})
     hooks = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
@@ -126,7 +126,7 @@ class Lowerer:
         if isinstance(transform, Wrapper):
             self.read.append(transform)
             return self(transform.transform)
-        chain = None if _is_altered(transform) else self._known(transform)
+        chain = None if is_altered(transform) else self._known(transform)
         if chain is None or any(link.op and not self._fits(link.op) for link in chain):
             return (Link(transform),)
         return chain

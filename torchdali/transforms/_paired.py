@@ -13,9 +13,11 @@ import numpy as np
 from torchdali.core.draws import Ints, Keys, Units, derive
 from torchdali.transforms import _crop, _noise, _resize, _steps, _warp
 from torchdali.transforms._container import Container
-from torchdali.transforms._lower import Chain, reports
+from torchdali.transforms._lower import Chain, ops_of, reports
+from torchdali.transforms._markers import OnBatch
 from torchdali.transforms._op import Form, Op, Parameters, form_of, size_of
 from torchdali.transforms._steps import Step
+from torchdali.transforms._trace import every_op
 from torchdali.transforms._views import Split
 from torchdali.transforms._walk import Walk
 
@@ -114,7 +116,9 @@ def _enlarged(op: Op, scale: int) -> Op:
 
 def chains_for(chain: Chain, scales: tuple[int, int]) -> tuple[Chain, Chain]:
     """For two clips that are so many times as large as the smaller. The first keeps any report."""
-    if unknown := [link.name for link in chain if link.op is None or link.op.asks]:
+    unknown = [link.name for link in chain if link.op is None]
+    unknown += [op.name for op in every_op(ops_of(chain)) if op.asks or isinstance(op, OnBatch)]
+    if unknown:
         raise ValueError(
             f"{unknown[0]} would draw anew for each of two paired clips, or needs a label. Use "
             f"transforms that have a kernel, or see register_lowering. {_REMEDY}"

@@ -61,7 +61,7 @@ def downloads(data, tmp_path_factory):
     return folder
 
 
-@pytest.mark.filterwarnings("ignore:.*(fit no video|lie outside their video|empty or reversed)")
+@pytest.mark.filterwarnings("ignore:.*(fit no video|lie outside|end where|empty or reversed)")
 @pytest.mark.parametrize("code", EXAMPLES, ids=lambda code: re.search(r"labels\.(\w+)", code)[1])
 def test_each_example_gives_labelled_batches(downloads, monkeypatch, code, device):
     monkeypatch.chdir(downloads)

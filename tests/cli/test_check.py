@@ -48,6 +48,7 @@ def test_bad_and_slow_images(folder, check, capsys):
         third.name: "Pillow decodes it: it is PNG",
     }
     assert not report["ok"] and report["class_counts"]["empty"] == 0
+    assert "without images (empty)" in report["errors"][0]
     assert len(check(folder, "--quick")["bad_files"]) == 1
     assert main(["check", str(folder)]) == 1
     assert f"FAULT: bad files (2)\n  {first}" in capsys.readouterr().out
@@ -139,7 +140,33 @@ def test_labels_tell_folders_of_frames_from_images(tmp_path, check):
     )
     report = check(tmp_path / "frames", "--labels", tmp_path / "i.csv", "--format", "table")
     assert (report["kind"], report["class_counts"]) == ("images", {"cat": 1, "dog": 2})
-    assert (report["unmatched_labels"], len(report["unlabelled"])) == (["2/9"], 2)
+    assert (report["unmatched_labels"], len(report["unlabelled"])) == (["2/9.jpg"], 2)
+    Image.new("RGB", (8, 8)).save(tmp_path / "frames/1/1.png")
+    (tmp_path / "i.csv").write_text("video,label\n1/1.jpg,cat\n1/1.png,dog")
+    report = check(tmp_path / "frames", "--labels", tmp_path / "i.csv", "--format", "table")
+    assert (report["ok"], report["class_counts"]) == (True, {"cat": 1, "dog": 1})
+
+
+def test_a_split_of_folders_that_are_numbered_like_their_frames(tmp_path, check):
+    for folder in range(1, 9):
+        (tmp_path / f"frames/{folder}").mkdir(parents=True)
+        for frame in (1, 2):
+            Image.new("RGB", (8, 8)).save(tmp_path / f"frames/{folder}/{frame}.jpg")
+    (tmp_path / "j.csv").write_text("1;Wave\n2;Wave\n")
+    report = check(tmp_path / "frames", "--labels", tmp_path / "j.csv", "--format", "jester")
+    assert (report["kind"], report["ok"]) == ("frames", True)
+
+
+def test_videos_among_more_thumbnails(tmp_path, check):
+    write_counter(tmp_path / "data/a.mp4", 30)
+    for name in ("a", "a_small"):
+        Image.new("RGB", (8, 8)).save(tmp_path / f"data/{name}.jpg")
+    assert "1 of 3 files are videos, and are not checked" in check(tmp_path / "data")["warnings"][0]
+    arguments = tmp_path / "data", "--labels", tmp_path / "l.csv", "--format", "table"
+    (tmp_path / "l.csv").write_text("video,start,end,label\na,0,1,run")
+    assert (check(*arguments)["kind"], check(*arguments)["ok"]) == ("videos", True)
+    (tmp_path / "l.csv").write_text("video,start,end,label\na,1,0,run")
+    assert "no segment that ends after its start" in check(*arguments)["errors"][0]
 
 
 @pytest.mark.parametrize(

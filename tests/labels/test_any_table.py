@@ -82,6 +82,42 @@ def test_columns_by_position(tmp_path, header):
     assert table.rows() == [("my cat.mp4", 0, None, 3), ("#1.avi", 0, None, 0)]
 
 
+def test_a_doubtful_first_row_by_position(tmp_path):
+    rows = [("a1", 0, None, "step"), ("b2", 0, None, "run")]
+    assert read(tmp_path, "a1,step\nb2,run\n", 0, 1).rows() == rows
+    for top in ("clip,what", "0,1"):
+        with pytest.raises(AnnotationError, match=r"line 1: .* may be a header or a row"):
+            read(tmp_path, f"{top}\na1,step\nb2,run\n", 0, 1)
+        assert read(tmp_path, f"{top}\na1,step\nb2,run\n", 0, 1, header=True).rows() == rows
+    assert len(read(tmp_path, "intro,hop\nb2,run\n", 0, 1, header=False).rows()) == 2
+    for top in ("v,what,from,to", "0,1,2,3"):
+        table = read(tmp_path, f"{top}\na,x,1,2\n", 0, 1, 2, 3, header=True)
+        assert table.rows() == [("a", 1, 2, "x")]
+    with pytest.raises(AnnotationError, match=r"line 1: .* is not a row"):
+        read(tmp_path, "intro,run,0,\nb,run,1,2\n", 0, 1, 2, 3)
+    with pytest.raises(AnnotationError, match=r"line 2: .* a row or a comment"):
+        read(tmp_path, "run,a.mp4\n#sit,b.mp4\n", 1, 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "video label\nlabel,video\nx,2023.01.05\n",
+        "# video,label\nlabel,video\nx,2023.01.05\n",
+        "# label,video\nx,2023.01.05\n",
+        "label,video\nLabel,VIDEO\nx,2023.01.05\n",
+    ],
+)
+def test_other_lines_that_name_the_columns(tmp_path, text):
+    assert read(tmp_path, text).rows() == [("2023.01.05", 0, None, "x")]
+
+
+def test_a_key_that_comes_late_is_not_overlooked():
+    rows = [{"video": f"v{number}", "label": 0} for number in range(200)]
+    with pytest.raises(AnnotationError, match="in entry 1, there is no 'start'"):
+        labels.table([*rows, {"video": "a", "label": 1, "start": 1, "end": 2}])
+
+
 def test_whole_videos_and_several_classes():
     rows = [{"video": 7, "label": ["b", "a"]}, {"video": 8.0, "label": []}]
     videos = {"7.mp4": steady(2), "8.mp4": steady(2)}
@@ -103,6 +139,11 @@ def test_a_video_that_is_listed_twice_loses_neither_label():
     with pytest.warns(UserWarning, match="1 of 2 videos have different classes"):
         table = labels.table({"video": ["a", "b", "a"], "label": ["x", "y", "z"]})
     assert Imagined({"a": steady(2), "b": steady(2)}, 2, labels=table).targets == [0, 2, 1]
+    frames = Imagined({"a": steady(2), "b": steady(2)}, 2, labels=table, target="frame")
+    assert targets_of(frames) == [[0, 0], [2, 2], [1, 1]]
+    assert frames.class_counts().tolist() == [2, 2, 2]
+    table = labels.table({"video": ["a", "b", "a"], "label": [0, -1, 0]}, ignore=-1)
+    assert Imagined({"a": steady(2), "b": steady(2)}, 2, labels=table).targets == [0, 0, -100]
 
 
 def test_a_test_set_gives_clips_without_labels():
@@ -124,6 +165,10 @@ def test_warnings_point_at_the_callers_line():
 
 def test_spellings_of_one_class():
     assert labels.table({"video": ["a", "b"], "label": ["café", "cafe\u0301"]}).classes == ["café"]
+    rows = {"video": ["a", "b", "c"], "label": ["e\u0301té", "f", "été"]}
+    assert labels.table({key: own[:2] for key, own in rows.items()}).classes == ["e\u0301té", "f"]
+    table = labels.table(rows, classes=["f", "e\u0301té"])
+    assert table.label.tolist() == [1, 0, 1]
     with pytest.warns(UserWarning, match="differ only in letter case or a full stop: Run, run"):
         labels.table({"video": ["a", "b"], "label": ["run", "Run"]})
 
@@ -161,6 +206,11 @@ HEAD = "video;start;end;label\n"
         (HEAD + "a;0;2;\n", {}, 2, "neither a class name"),
         (HEAD + "a;0;2;x\n", {"classes": ["y"]}, 2, "not among the 1 classes"),
         ("video,start,stop,label\na,1,2,x\n", {}, None, "no column 'end'"),
+        ("video,start_time,end_time,label\na,1,2,x\n", {}, None, "no column 'start'"),
+        ("video,a,b,label\na,1,2,x\n", {"unit": "frames"}, None, "no column 'start'"),
+        ("label,video\nx,a\n#y,b\n", {}, 3, "may be a row or a comment"),
+        (HEAD + "1.234.567;0;2;x\n", {}, 2, "is not a video's name"),
+        (HEAD + "a;0;" + "1" * 100_000 + "x;x\n", {}, 2, "is not a time"),
         (HEAD, {}, 1, "only a header"),
         ("", {}, None, "is empty"),
         ('{"video": "a", "label": 1}\n\n{"video": "b"}\n', {}, 3, "there is no 'label'"),
@@ -169,6 +219,7 @@ HEAD = "video;start;end;label\n"
         ('{"video": ["a", "b"], "label": [1]}', {}, None, "1 and 2 values"),
         ("[" * 100_000, {}, None, "this JSON cannot be read"),
     ],
+    ids=lambda value: str(value)[:40],
 )
 def test_what_is_ambiguous_names_its_line(tmp_path, text, options, line, cause):
     with pytest.raises(AnnotationError, match=cause) as caught:

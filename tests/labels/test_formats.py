@@ -144,6 +144,8 @@ def test_a_damaged_row_is_never_passed_over(tmp_path, reader):
         ("jester", "#REF!;sit\n2;sit\n", 1, "not a row"),
         ("jester", "1;sit\n2\n", 2, "neither a class name"),
         ("jester", "1;sit\n2;run\n", 2, "not among the 3 classes"),
+        ("thumos", "intro 1.5\nb 1 2\n", 1, "not a row"),
+        ("hmdb51", "abseiling.gif 1\nb.avi 1\n", 1, "not a row"),
         ("mmaction", "x 5 1\n", 1, "not a row of this format"),
         ("charades", "id,actions\nA,c001 1\n", 2, "not an action"),
         ("charades", "id,actions\nA,\nB,c003 1 2\n", 3, "not among the 3 classes"),
@@ -172,12 +174,25 @@ def test_mmaction_test_lists_have_no_labels(tmp_path):
     (tmp_path / "test.txt").write_text("a 2 -1\n")
     table = labels.mmaction(tmp_path / "test.txt", "rawframe")
     assert list(Imagined({"a": steady(3)}, 2, labels=table)) == [([0, 1], -100)]
+    (tmp_path / "test.txt").write_text("a 2 -1\nb 2 0\n")
+    table = labels.mmaction(tmp_path / "test.txt", "rawframe")
+    assert Imagined({"a": steady(2), "b": steady(2)}, 2, labels=table).targets == [-100, 0]
+
+
+def test_mmaction_with_spaces_and_ucf101s_class_list(tmp_path):
+    (tmp_path / "classInd.txt").write_text("1 Run\n2 Hop\n")
+    (tmp_path / "list.txt").write_text("Labels of 2024\nair drumming/1a 30 1\nmy clip 9 0\n")
+    table = labels.mmaction(tmp_path / "list.txt", "rawframe", tmp_path / "classInd.txt")
+    assert table.rows() == [("air drumming/1a", 0, 30, "Hop"), ("my clip", 0, 9, "Run")]
 
 
 def test_ucf101_checks_its_ids_against_the_class_list(tmp_path):
     (tmp_path / "classInd.txt").write_text("1 Run\n2 Hop\n")
     (tmp_path / "train.txt").write_text("Run/a.avi 1\nHop/b.avi 1\n")
     with pytest.raises(AnnotationError, match="line 2: Hop has id 1, not 2"):
+        labels.ucf101(tmp_path / "train.txt")
+    (tmp_path / "classInd.txt").write_text("1 Run\n3 Hop\n")
+    with pytest.raises(AnnotationError, match="line 2: 2 classes have ids from 1 to 3"):
         labels.ucf101(tmp_path / "train.txt")
 
 
@@ -200,7 +215,7 @@ def test_activitynet_has_one_class_list_and_either_prefix(tmp_path):
     videos = {
         "a": video("Training.", "run"),
         "v_b": video("validation", "sit"),
-        "c": video("testing"),
+        "c": {"subset": "testing"},
     }
     (path := tmp_path / "a.json").write_text(json.dumps({"database": videos}), "utf-16")
     files = dict.fromkeys(["v_a.mp4", "b.mkv", "v_c.mp4"], steady(3, 1))
@@ -210,6 +225,8 @@ def test_activitynet_has_one_class_list_and_either_prefix(tmp_path):
         assert table.classes == ["run", "sit", "none"]
     with pytest.raises(AnnotationError, match="no subset 'trainval', but testing, training, val"):
         labels.activitynet(path, "trainval")
+    with pytest.raises(ValueError, match="subset must be a name"):
+        labels.activitynet(path, 1)
     for segment, cause in (
         ([1], "entry of 'a' is not in"),
         ([1, "x"], "entry of 'a', the end 'x'"),
@@ -243,14 +260,36 @@ def test_a_title_above_a_class_list_shifts_no_id_in_silence(tmp_path):
     (tmp_path / "train.csv").write_text("1;gesture b\n")
     for lines, expected in (
         (["Gestures", "", *names], names),
+        (["Gesture", *names], names),
+        (["0", *names], names),
         ([names[0], "", *names[1:]], names),
         (["Gestures", "", "Class", *names[:5]], names[:5]),
     ):
         (tmp_path / "labels.csv").write_text("\n".join(lines), "utf-8")
         assert labels.jester(tmp_path / "train.csv").classes == expected
-    (tmp_path / "labels.csv").write_text("\n".join(["Gestures", "", *names[:5]]))
-    with pytest.warns(UserWarning, match="like a title: Gestures"):
-        labels.jester(tmp_path / "train.csv")
+    for top, *rest in (["Gestures", "", *names[:5]], ["Jester", *names], ["action", *names[:5]]):
+        (tmp_path / "labels.csv").write_text("\n".join([top, *rest]), "utf-8")
+        with pytest.warns(UserWarning, match=f"like a title: {top}"):
+            assert labels.jester(tmp_path / "train.csv").classes[0] == top
+    (tmp_path / "own.txt").write_text("a\n\nlabel\nb\n")
+    with pytest.warns(UserWarning, match="like a title"):
+        table = labels.segments([("v", 0, 1, "b")], classes=tmp_path / "own.txt")
+    assert table.classes == ["a", "label", "b"]
+
+
+def test_epics_classes_may_be_a_name_a_line(tmp_path):
+    name, rows, separator, _, _ = FORMATS["epic_kitchens"]
+    (tmp_path / name).write_text(joined(rows, separator))
+    (tmp_path / "verbs.txt").write_text("lid\nkey\nopen\n")
+    table = labels.epic_kitchens(tmp_path / name, verb_classes=tmp_path / "verbs.txt")
+    assert table.rows()[0][3] == "open"
+
+
+def test_a_class_of_thumos_without_segments_keeps_its_id(tmp_path):
+    (tmp_path / "a_val.txt").touch()
+    (tmp_path / "b_val.txt").write_text("v 1 2\n")
+    with pytest.warns(UserWarning, match="1 of 2 files in .* have no rows: a_val.txt"):
+        assert labels.thumos(tmp_path, classes=["a", "b"]).label.tolist() == [1]
 
 
 def test_class_lists_beside_their_labels(tmp_path):
@@ -279,6 +318,22 @@ def test_a_damaged_label_map(tmp_path, text, line):
     (tmp_path / "map.pbtxt").write_text(text)
     with pytest.raises(AnnotationError, match=f"map.pbtxt, line {line}"):
         labels.ava(tmp_path / "a.csv", tmp_path / "map.pbtxt")
+
+
+def test_avas_ids_are_kept_in_any_list(tmp_path):
+    (path := tmp_path / "a.csv").write_text("".join(f"f,902,0,0,1,1,{n},0\n" for n in (2, 3, 12)))
+    (tmp_path / "map.txt").write_text("1: bend\n3: crouch\n12: stand\n")
+    (tmp_path / "zero.json").write_text(
+        json.dumps(dict(zip("abcdefghijkl", range(12), strict=True)))
+    )
+    for classes, actions in (
+        (tmp_path / "map.txt", ["crouch", "stand"]),
+        (tmp_path / "zero.json", list("bcl")),
+        ([12, 1, 3], [12, 3]),
+    ):
+        assert labels.ava(path, classes).rows()[0][3][0][1] == actions
+    with pytest.raises(AnnotationError, match="line 3: the action 12 is not one of the 3"):
+        labels.ava(path, ["bend", "crouch", "stand"])
 
 
 def test_ava_rows_that_leave_things_out(tmp_path):
@@ -311,9 +366,19 @@ def test_sparse_rows(tmp_path, frames, options, expected):
         labels.per_frame(tmp_path, **options)
 
 
+def test_frame_numbers_beside_an_index(tmp_path):
+    (tmp_path / "v.csv").write_text(",id,frame,label\n0,1,0,a\n1,2,4,b\n2,3,6,a\n")
+    assert [row[1] for row in labels.per_frame(tmp_path, between="hold").rows()] == [0, 4, 6]
+    (tmp_path / "v.csv").write_text(",id,label\n0,0,a\n1,4,b\n2,6,a\n")
+    with pytest.raises(AnnotationError, match="either may hold the frame numbers"):
+        labels.per_frame(tmp_path, between="hold")
+
+
 def test_cholec80_has_its_phases_in_the_order_of_an_operation(tmp_path):
     rows = ["Frame\tPhase", "0\tPreparation", "1\tClippingCutting", "2\tClippingCutting"]
     (tmp_path / "video01-phase.txt").write_text("\n".join(rows))
     table = labels.cholec80(tmp_path)
     dataset = Imagined({"video01.mp4": steady(3, 25)}, 3, labels=table, target="frame")
     assert targets_of(dataset) == [[0, 2, 2]] and len(dataset.classes) == 7
+    with pytest.warns(UserWarning, match=r"do not end where .* \(8 s, labelled up to 0.12 s\)"):
+        Imagined({"video01.mp4": steady(200, 25)}, 3, labels=table, target="frame")

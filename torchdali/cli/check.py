@@ -20,7 +20,7 @@ from torchdali.datasets import FrameFolder, VideoFolder
 from torchdali.labels._companions import Companions
 from torchdali.labels._keyframes import Keyframes
 from torchdali.labels._match import is_video_name, match
-from torchdali.labels._report import collected
+from torchdali.labels._report import collected, examples, report
 from torchdali.labels._table import Table
 from torchdali.labels._walk import walk
 from torchdali.media.catalog import Catalog
@@ -43,6 +43,8 @@ def check(
     with collected() as reports:
         with findings.catching():
             table = read and read()
+            if isinstance(table, Table) and not len(table.video):
+                raise ValueError(f"{table.source} has no segment that ends after its start.")
         with findings.catching():
             paths = _find(root, table, frame_rate, findings)
             _inspect(paths, not quick, findings)
@@ -80,11 +82,31 @@ def _find(root: str, table: Any, frame_rate: float | None, findings: Findings) -
     videos, images = (list(filter(test, files)) for test in (is_video_name, is_image_file))
     if not videos and not images:
         raise ValueError(f"{root} holds no image or video. Pass the data set's folder.")
-    # Videos often have a thumbnail each.
-    findings.kind = "videos" if len(videos) >= len(images) else "images"
-    if findings.kind == "images" and (frame_rate or _names_folders(table, root, images)):
+    # Videos often have thumbnails, and images a video that shows them off.
+    of_videos = len(videos) >= len(images) or _names_videos(table, videos)
+    findings.kind = "videos" if of_videos else "images"
+    if not of_videos and (frame_rate or _names_folders(table, root, images)):
         findings.kind = "frames"
-    return [os.path.join(root, file) for file in max(videos, images, key=len)]
+    chosen, others = (videos, images) if of_videos else (images, videos)
+    what = f"files are {'images' if of_videos else 'videos'}, and are not checked"
+    report(what, others, len(videos) + len(images))
+    return [os.path.join(root, file) for file in chosen]
+
+
+def _tail(name: str, parts: int = 1) -> str:
+    """The last parts of a path, without the extension of an image or a video."""
+    name = os.path.splitext(name)[0] if is_image_file(name) or is_video_name(name) else name
+    return "/".join(name.replace("\\", "/").rstrip("/").split("/")[-parts:])
+
+
+def _names_of(table: Table) -> list[str]:
+    return [*table.names, *(map(table.alias, table.names) if table.alias else ())]
+
+
+def _names_videos(table: Any, videos: list[str]) -> bool:
+    if not isinstance(table, Table) or is_image_file(table.names[0]):
+        return False
+    return not set(map(_tail, videos)).isdisjoint(map(_tail, _names_of(table)))
 
 
 def _names_folders(table: Any, root: str, images: list[str]) -> bool:
@@ -95,11 +117,12 @@ def _names_folders(table: Any, root: str, images: list[str]) -> bool:
         return False
     whole = os.path.abspath(root)
     folders = {os.path.basename(os.path.dirname(image) or whole) for image in images}
-    files = {os.path.splitext(os.path.basename(image))[0] for image in images}
-    names = {name.replace("\\", "/").rstrip("/").rpartition("/")[2] for name in table.names}
-    names |= {os.path.splitext(name)[0] for name in names} | {*map(table.alias or str, names)}
-    # Frames and their folders may both be named by numbers.
-    return 0 < len(names & folders) / len(folders) >= len(names & files) / len(files)
+    # Frames and their folders may both be named by numbers, but those of frames recur.
+    stems, tails = Counter(map(_tail, images)), {_tail(image, 2) for image in images}
+    names = [_tail(name, 2) for name in _names_of(table)]
+    loose = [_tail(name) for name in names if "/" not in name or name not in tails]
+    of_files = len(names) - len(loose) + sum(stems[name] == 1 for name in loose)
+    return 0 < sum(name in folders for name in loose) >= of_files
 
 
 def _inspect(paths: list[str], decodes: bool, findings: Findings) -> None:
@@ -116,15 +139,22 @@ def _inspect(paths: list[str], decodes: bool, findings: Findings) -> None:
 
 def _count_folders(root: str, paths: list[str], findings: Findings) -> None:
     bad = {path for path, _ in findings.lists["bad_files"]}
-    tops = (os.path.relpath(path, root).split(os.sep)[:-1][:1] for path in paths if path not in bad)
-    counts = Counter(folder for top in tops for folder in top)
+    tops = {path: "".join(os.path.relpath(path, root).split(os.sep)[:-1][:1]) for path in paths}
+    counts, used = Counter(top for path, top in tops.items() if path not in bad), {*tops.values()}
     folders = (entry.name for entry in os.scandir(root) if entry.is_dir() and entry.name[0] != ".")
     findings.class_counts = {name: counts[name] for name in sorted(folders)}
+    if used != {""} and (empty := sorted(findings.class_counts.keys() - used)):
+        raise ValueError(
+            f"ImageFolder refuses class folders without images ({examples(empty)}). Fill or remove "
+            "them, or pass it allow_empty=True."
+        )
 
 
 def _match_images(root: str, paths: list[str], table: Table, findings: Findings) -> None:
+    spelled = all(map(is_image_file, table.names))
+
     def stem(name: str) -> str:
-        return os.path.splitext(name)[0] if is_image_file(name) else name
+        return os.path.splitext(name)[0] if is_image_file(name) and not spelled else name
 
     stems = [stem(os.path.abspath(path)) for path in paths]
     owners = match(table.source, list(map(stem, table.names)), stems, os.path.abspath(root))

@@ -78,7 +78,8 @@ class TableTargets:
             rows = self._timeline.multihot(clip.video, clip.frames)
             rows[~clip.valid] = 0
         else:
-            rows = np.where(clip.valid, self._timeline.labels(clip.video, clip.frames), IGNORE)
+            labels = self._timeline.labels(clip.video, clip.frames, self._spans.row.item(clip.span))
+            rows = np.where(clip.valid, labels, IGNORE)
         return torch.from_numpy(rows)
 
     def labelled(self, clip: Clip) -> Bools:
@@ -145,7 +146,7 @@ class TableTargets:
         np.add.at(counts, self._labels[constant], spans.stop[constant])
         for span in np.flatnonzero(used & ~constant).tolist():
             where = spans.video.item(span), spans.first.item(span), spans.stop.item(span)
-            counts += timeline.frame_counts(*where, multihot=self._kind == "multihot")
+            counts += timeline.frame_counts(*where, spans.row.item(span), self._kind == "multihot")
         return counts
 
 

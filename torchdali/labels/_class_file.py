@@ -9,6 +9,7 @@ from typing import Any
 from torchdali.core.errors import AnnotationError
 from torchdali.labels import _text
 from torchdali.labels._report import report
+from torchdali.labels._sheet import LABEL_HEADINGS
 from torchdali.labels._text import Line
 
 _ID = r'"?(?P<id>\d+)(?:\.0+)?"?'
@@ -21,11 +22,24 @@ _FORM = "Write `name` or `id name` on each line, and quote a name that holds the
 def read_classes(path: str, published: Sequence[int] = ()) -> list[str]:
     """In the order of their ids, which count from 0.
 
-    The list of a data set that is `published` with one of those numbers of classes may have any
-    ids, and that number tells a title from a class.
+    A data set may be `published` with one of some numbers of classes. Its list may then count from
+    1, and with that number of classes have any ids. That number also tells a title from a class.
     """
+    by_id = read_numbered(path, published)
+    ids = [number for number, _ in by_id.values()]
+    # A list from 0 that has lost its first line counts from 1 too.
+    from_one = published and ids[0] == 1 and len(ids) + 1 not in published
+    if ids[-1] != len(ids) - (not from_one) and len(ids) not in published:
+        cause = f"{len(ids)} classes have ids from {ids[0]} to {ids[-1]}"
+        remedy = "Number them from 0 without gaps, or pass `classes` as a list of names."
+        raise AnnotationError(path, cause, max(by_id.values())[1], remedy)
+    return list(by_id)
+
+
+def read_numbered(path: str, published: Sequence[int]) -> dict[str, tuple[int, int | None]]:
+    """Each name's id and line, in the order of the ids. Names alone are numbered from 0."""
     if path.lower().endswith(".json"):
-        return _from_json(path)
+        return {name: (number, None) for number, name in enumerate(_from_json(path))}
     lines = [
         Line(line.number, line.text.strip("\t ,;|"))
         for line in _text.read_lines(path)
@@ -35,32 +49,45 @@ def read_classes(path: str, published: Sequence[int] = ()) -> list[str]:
         lines = lines[1:]
     if not lines:
         raise AnnotationError(path, "the file lists no class", remedy=_FORM)
-    named = _by_id(path, lines, bool(published)) or [
-        (line, _text.cells_of(path, line, None)) for line in _below_title(path, lines, published)
-    ]
-    names: dict[str, None] = {}
-    for line, cells in named:
+    by_id = _by_id(path, lines) or {
+        number: (line, _text.cells_of(path, line, None))
+        for number, line in enumerate(_below_title(path, lines, published))
+    }
+    names: dict[str, tuple[int, int | None]] = {}
+    for number, (line, cells) in sorted(by_id.items()):
         if len(cells) > 1:
             raise AnnotationError(path, f"the line has {len(cells) + 1} cells", line.number, _FORM)
         if cells[0] in names:
             cause = f"{cells[0]!r} is not a new class name"
             raise AnnotationError(path, cause, line.number, "List each class once.")
-        names[cells[0]] = None
-    return list(names)
+        names[cells[0]] = number, line.number
+    return names
 
 
 def _below_title(path: str, lines: list[Line], published: Sequence[int]) -> list[Line]:
-    """Without ids, only a blank line below it sets a title apart. It would shift every id."""
-    gaps = [at for at in range(1, len(lines)) if lines[at].number > lines[at - 1].number + 1]
-    if not gaps or gaps[0] > 3 or len(lines) in published:
+    """Without ids, a title or a header looks like a class. It would shift every id."""
+    if len(lines) in published or len(lines) < 2:
         return lines
-    rest = lines[gaps[0] :]
-    if (headed := _text.heading(rest[0].text) in _HEADINGS) or len(rest) in published:
-        return rest[headed:]
-    if gaps == [1]:
-        what = f"classes in {path} stand apart, like a title"
-        report(what, [lines[0].text], len(lines), "Remove the title, or else the blank line.")
+    gaps = [at for at in range(1, len(lines)) if lines[at].number > lines[at - 1].number + 1]
+    top = gaps[0] if gaps and gaps[0] <= 3 else 0
+    if published and len(lines) - top in published:
+        return lines[top:]
+    headed = len(lines) > top + 1 and _may_be_a_heading(lines[top].text, lines[top + 1].text)
+    sure = top and published and _text.heading(lines[top].text) in _HEADINGS
+    if headed and (sure or len(lines) - top - 1 in published):
+        return lines[top + 1 :]
+    if gaps == [1] or headed or len(lines) - 1 in published:
+        what = f"classes in {path} look like a title"
+        remedy = "Remove a title, which shifts every id. If it is a class, pass a list of names."
+        report(what, [line.text for line in lines[: top + headed or 1]], len(lines), remedy)
     return lines
+
+
+def _may_be_a_heading(text: str, below: str) -> bool:
+    """pandas heads a column that has no name with 0."""
+    return _text.heading(text) in _HEADINGS | LABEL_HEADINGS or (
+        text == "0" and not _text.is_number(below)
+    )
 
 
 def _from_json(path: str) -> list[str]:
@@ -78,8 +105,8 @@ def _from_json(path: str) -> list[str]:
     return names
 
 
-def _by_id(path: str, lines: list[Line], gaps: bool) -> list[tuple[Line, list[str]]] | None:
-    """The lines in the order of their ids, each with its other cells. None without ids."""
+def _by_id(path: str, lines: list[Line]) -> dict[int, tuple[Line, list[str]]] | None:
+    """Each id's line, and the other cells of that. None without ids."""
     for form in (_ID_FIRST, _ID_LAST):
         matches = [form.fullmatch(line.text) for line in lines]
         found = [match for match in matches if match]
@@ -97,8 +124,4 @@ def _by_id(path: str, lines: list[Line], gaps: bool) -> list[tuple[Line, list[st
         separator = match["mark"] if match["mark"] in _text.SEPARATORS else None
         cells = _text.cells_of(path, Line(line.number, match["name"]), separator)
         by_id[int(match["id"])] = line, cells
-    if max(by_id) != len(by_id) - 1 and not gaps:
-        cause = f"{len(by_id)} classes have ids from {min(by_id)} to {max(by_id)}"
-        remedy = "Number them from 0 without gaps, or pass `classes` as a list of names."
-        raise AnnotationError(path, cause, by_id[max(by_id)][0].number, remedy)
-    return [by_id[number] for number in sorted(by_id)]
+    return by_id

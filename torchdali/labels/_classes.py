@@ -41,8 +41,6 @@ def as_label(value: Any) -> Label | None:
         value = value.strip()
         if _WHOLE.fullmatch(value):
             return int(re.split("[.,]", value)[0])
-        # macOS spells accented letters as two code points.
-        value = value if value.isascii() else unicodedata.normalize("NFC", value)
         return value if value and not _text.is_number(value) else None
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return int(value)
@@ -59,13 +57,15 @@ def number_classes(
     for row, value in enumerate(labels):
         first_rows.setdefault(value, row)
     meanings = {value: _checked(value, row, blame) for value, row in first_rows.items()}
+    names = class_names(classes)
+    spelled = _speller(meanings.values(), names)
+    meanings = {value: spelled(label) for value, label in meanings.items()}
     several = isinstance(ignore, Iterable) and not isinstance(ignore, str)
-    ignored = {IGNORE, *map(as_label, ignore if several else [ignore])}
+    ignored = {IGNORE, *(spelled(as_label(one)) for one in (ignore if several else [ignore]))}
     rows = {meanings[value]: row for value, row in reversed(first_rows.items())}
     rows = {label: row for label, row in rows.items() if label not in ignored}
 
-    base = as_label(background)
-    names = class_names(classes)
+    base = spelled(as_label(background))
     if names is None:
         names = _found_classes(rows, base, blame)
     id_of = _ids(rows, names, blame)
@@ -77,6 +77,17 @@ def number_classes(
     base_id = IGNORE if base is None else names.index(base) if base in names else int(base)
     ids = {value: id_of.get(label, IGNORE) for value, label in meanings.items()}
     return Numbering(np.fromiter(map(ids.get, labels), np.int64, len(labels)), names, base_id)
+
+
+def _speller(found: Iterable[Label], listed: Sequence[Label] | None) -> Callable[[Any], Any]:
+    """macOS spells an accented letter as two code points. Both ways are one class, as listed."""
+
+    def key(label: Any) -> Any:
+        return unicodedata.normalize("NFC", label) if isinstance(label, str) else label
+
+    words = sorted(one for one in found if isinstance(one, str) and not one.isascii())
+    usual = {key(one): one for one in (*words, *(listed or ()))}
+    return lambda label: usual.get(key(label), label)
 
 
 def _checked(value: Any, row: int, blame: Blame) -> Label:

@@ -26,7 +26,8 @@ CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d*)?)", re.A
 _PLAIN_CLOCK = re.compile(r"^\d+:[0-5]\d:[0-5]\d(?:\.\d+)?$", re.ASCII | re.M)
 _SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
 # A spreadsheet takes a name that starts with "-" for a formula, and one of digits for a number.
-_DAMAGED_NAME = re.compile(rf"^({_SHEET_ERROR}|\d+[.,][\d.,]+(e[-+]\d+)?|)$", re.M | re.I)
+_AS_A_NUMBER = r"\d+[.,]\d+(e[-+]\d+)?|\d{1,3}([.,]\d{3})+([.,]\d+)?"
+_DAMAGED_NAME = re.compile(f"^({_SHEET_ERROR}|{_AS_A_NUMBER}|)$", re.M | re.I)
 _DAMAGED_LABEL = re.compile(f"^{_SHEET_ERROR}$", re.M)
 _WHOLE_WITH_POINT = re.compile(r"^(\d+)\.0$", re.M)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -86,6 +87,7 @@ class Columns:
             values = np.fromiter((_number(cell, clocks, endless) for cell in cells), np.float64)
         wrong = ~(np.isfinite(values) | (endless & (values > 0)))
         kind, remedy = ("a time", _TIME_FORM) if clocks else ("a number", "Write a plain number.")
+        remedy += " The video's end is inf." * endless
         self.refuse(wrong, lambda row: f"the {role} {cells[row]!r} is not {kind}", remedy)
         return values
 
@@ -129,7 +131,7 @@ class Columns:
             torn = [table.names[at] for at in np.flatnonzero(np.bincount(pairs[0]) > 1).tolist()]
             what = f"videos have different classes on several rows of {self.source}"
             report(what, torn, len(table.names), "Each of those rows is a sample of its own.")
-        return dataclasses.replace(table, trimmed=True)
+        return dataclasses.replace(table, trimmed=True, unlabelled=True)
 
     def edges(self) -> tuple[Floats, Floats]:
         """The columns "start" and "end", in seconds."""

@@ -20,6 +20,8 @@ _SEPARATORS = _text.SEPARATORS + " "
 _TOP = 20  # the lines within which a header or the first row has to come
 _SAMPLE = 50
 _LIKE_A_NAME = re.compile(r"\w[/\\]\w*[^\W\d]|_\d|^[\d#]")  # a path, an id, or #REF!
+_YEAR = re.compile(r"(19|20)\d\d")
+_WORD = re.compile(r"^[^\W\d]|[/\\]")
 _HASH_NAME = re.compile(r"#\w\S*[_.]")
 _QUOTE = (
     "Give every row the same columns, and quote cells that hold the separator. Decimal commas "
@@ -36,7 +38,9 @@ def read_named(
     top, separator, header = _find_header(path, lines, wanted)
     chosen = chosen_columns(path, header, wanted, optional, top)
     pick, width = operator.itemgetter(*chosen.values(), 0), len(header)
-    rows, numbers = [], []
+    rows, numbers, hashed = [], [], []
+    key, headings = min(chosen.values()), list(map(_text.heading, header))
+    repeat = header[key].lower()
     for number, cells in _records(path, lines, top, separator):
         # An editor may strip the empty cells at the end of a row that tabs divide.
         if len(cells) < width and separator == "\t" and len(cells) > 1:
@@ -47,31 +51,53 @@ def read_named(
             cause = f"the row has {len(cells)} cells, and the header has {width}"
             raise AnnotationError(path, cause, number, _QUOTE)
         # Files that were joined repeat their header.
-        if cells[:width] != header and not cells[0].startswith("# "):
-            rows.append(pick(cells))
-            numbers.append(number)
+        if cells[key].lower() == repeat and list(map(_text.heading, cells[:width])) == headings:
+            continue
+        if cells[0][:1] == "#" and _text.is_comment(line := Line(number, lines[number - 1])):
+            if cells[0].startswith("# "):
+                continue
+            hashed.append(line)
+        rows.append(pick(cells))
+        numbers.append(number)
     if not rows:
         raise AnnotationError(path, "the file has only a header", top, "Fetch or fill it.")
+    if chosen.get("video") != 0:
+        _refuse_some_hashes(path, hashed, len(rows))
     columns = zip(chosen, zip(*rows, strict=True), strict=False)
     return Columns(path, dict(columns), numbers.__getitem__)
 
 
+def _refuse_some_hashes(path: str, hashed: list[Line], rows: int) -> None:
+    """A video's name that begins with "#" is held against the files. No other cell can be."""
+    if 0 < len(hashed) < rows:
+        cause = 'the line begins with "#", and may be a row or a comment'
+        remedy = 'Quote its first cell if it is a row. Otherwise put a space after the "#".'
+        raise AnnotationError(path, cause, hashed[0].number, remedy)
+
+
 def _find_header(path: str, lines: list[str], wanted: Wanted) -> tuple[int, str, list[str]]:
     """The line, separator and cells that give the most of the wanted headings."""
-    top = (Line(number, text) for number, text in enumerate(lines, 1) if text.strip(_text.FILLER))
+    filled = (Line(at, text) for at, text in enumerate(lines, 1) if text.strip(_text.FILLER))
+    top = list(itertools.islice(filled, _TOP + _SAMPLE))
     candidates = [
-        (line.number, separator, _trimmed(_text.cells_of(path, line, separator)))
-        for line, _ in zip(top, range(_TOP), strict=False)
+        (at, separator, _trimmed(_text.cells_of(path, line, separator)))
+        for at, line in enumerate(top[:_TOP])
         for separator in _SEPARATORS
     ]
     if not candidates:
         raise AnnotationError(path, "the file is empty", remedy="Fetch or fill it.")
 
-    def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, int, bool]:
-        number, separator, cells = candidate
-        return len(positions_of(cells, wanted)), -number, len(cells) > 1 and separator != " "
+    def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, ...]:
+        """A title or a comment may name the columns too."""
+        at, separator, cells = candidate
+        found, below = len(positions_of(cells, wanted)), top[at + 1 :][-10:]
+        rows = (_text.cells_of(path, line, separator) for line in below if found)
+        fits = 2 * sum(len(_trimmed(row[:])) <= len(cells) <= len(row) for row in rows) > len(below)
+        plain = found > 0 and not _text.is_comment(top[at])
+        return found, fits, plain, -at, len(cells) > 1 and separator != " "
 
-    return max(candidates, key=merit)
+    at, separator, cells = max(candidates, key=merit)
+    return top[at].number, separator, cells
 
 
 def _records(
@@ -107,6 +133,7 @@ class Rows:
     lines: list[int]
     separator: str
     form: str
+    titled: bool  # whether any lines above them were passed over
 
     def columns(self, roles: Sequence[str], least: int, most: float | None = None) -> Columns:
         """Each row has `least` to `most` cells, by default one a role. Missing ones are empty."""
@@ -122,18 +149,21 @@ class Rows:
 
 
 @_text.collector_paused()
-def read_shaped(path: str, shape: str, form: str) -> Rows:
+def read_shaped(
+    path: str, shape: str, form: str, spaced_names: bool = False, names_first: bool = True
+) -> Rows:
     """A file without a header, though it may have been given one, or a title.
 
     `shape` is a regular expression for a row, in which a cell is `n` for a number or a time, `v`
     for a video file, `e` if it is empty and `t` otherwise. It finds the separator and the first
-    row. `form` is the remedy for a line that does not fit.
+    row. `form` is the remedy for a line that does not fit. With `spaced_names`, spaces do not
+    divide what comes before a row's last word.
     """
     lines, pattern = _text.read_lines(path), re.compile(shape)
 
     def split(line: Line, separator: str) -> list[str]:
         cells = _trimmed(_text.cells_of(path, line, separator))
-        return _with_whole_name(cells) if separator == " " else cells
+        return _with_whole_name(cells, spaced_names) if separator == " " else cells
 
     def fits(line: Line, separator: str) -> bool:
         return pattern.fullmatch("".join(map(_kind, split(line, separator)))) is not None
@@ -145,16 +175,20 @@ def read_shaped(path: str, shape: str, form: str) -> Rows:
     if not lines:
         raise AnnotationError(path, "the file has no rows", remedy=form)
     first = next((at for at, line in enumerate(lines[:_TOP]) if fits(line, separator)), None)
+    width = len(split(lines[first or 0], separator))
     for line in lines[: first if first is not None else 1]:
-        if first is None or _is_damaged_row(split(line, separator), separator):
+        cells = _trimmed(_text.cells_of(path, line, separator))
+        if first is None or _is_damaged_row(cells, separator, width):
             cause = f"{line.text.strip()[:100]!r} is not a row of this format"
             raise AnnotationError(path, cause, line.number, form)
     lines = lines[first:]
+    if not names_first:
+        _refuse_some_hashes(path, list(filter(_text.is_comment, lines)), len(lines))
     # The quick way, for lines with nothing to unquote, strip or join.
     plain, ending = separator.strip() or None, re.escape(separator)
     unusual = re.compile(rf'["\s]|{ending}$' if plain else r'["\t]| [^ ]*[^\d. ]').search
     rows = [split(one, separator) if unusual(one.text) else one.text.split(plain) for one in lines]
-    return Rows(path, rows, [line.number for line in lines], separator, form)
+    return Rows(path, rows, [line.number for line in lines], separator, form, bool(first))
 
 
 def _kind(cell: str) -> str:
@@ -163,18 +197,20 @@ def _kind(cell: str) -> str:
     return "v" if is_video_name(cell) else "t" if cell else "e"
 
 
-def _is_damaged_row(cells: list[str], separator: str) -> bool:
-    """A title has words, and perhaps a year or a date after them."""
+def _is_damaged_row(cells: list[str], separator: str, width: int) -> bool:
+    """A title has words, and perhaps a year or a date. With any other number it is long."""
     kinds = "".join(map(_kind, cells))
     if "v" in kinds or kinds[:1] in "ne" or kinds.count("n") > 1:
         return True
     has_cells = len(cells) > 1 and separator != " "
+    if "n" in kinds and not _YEAR.fullmatch(cells[kinds.index("n")]) and len(cells) <= width:
+        return True
     return bool(_LIKE_A_NAME.search(cells[0]) or (has_cells and re.search(r"\d", cells[0])))
 
 
-def _with_whole_name(cells: list[str]) -> list[str]:
+def _with_whole_name(cells: list[str], spaced: bool) -> list[str]:
     """Spaces do not divide a name that ends in a video's extension."""
-    for at, cell in enumerate(cells):
-        if is_video_name(cell):
-            return [" ".join(cells[: at + 1]), *cells[at + 1 :]] if at else cells
-    return cells
+    ends = [at for at, cell in enumerate(cells) if is_video_name(cell)]
+    if spaced and not ends:
+        ends = [at for at, cell in enumerate(cells) if _WORD.search(cell)][-1:]
+    return [" ".join(cells[: ends[0] + 1]), *cells[ends[0] + 1 :]] if ends else cells

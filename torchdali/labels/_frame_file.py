@@ -97,7 +97,7 @@ def read_text(path: str, reading: Reading) -> Track:
     numbered = [at for at in numbered if at not in chosen]
     frames = None
     if reading.first_frame is not None and numbered:
-        frames = _frames(sheet, numbered[0], reading.first_frame)
+        frames = _frames(sheet, _own_numbers(sheet, numbered), reading.first_frame)
     for at in numbered if frames is None else ():
         _check_frame_numbers(sheet, at, reading.rate)
     if reading.loose and not numbered and sheet.blank_line:
@@ -185,6 +185,18 @@ def _refuse_a_clock(sheet: Sheet, at: int) -> None:
     if timed or _counts_up(sheet.columns[at]):
         cause = f"column {name!r} looks like frame numbers or times, not like labels"
         raise sheet.error(0, cause, _CHOOSE)
+
+
+def _own_numbers(sheet: Sheet, numbered: list[int]) -> int:
+    """The column of frame numbers, beside those that may only count the rows."""
+    names = [_text.heading(name) for name in sheet.header or []]
+    named = [at for at in numbered if names and names[at].startswith(("frame", "image"))]
+    first, *others = named or numbered
+    for at in others:
+        if not np.array_equal(_numbers(sheet, at), _numbers(sheet, first)):
+            cause = f"columns {first} and {at} differ, and either may hold the frame numbers"
+            raise sheet.error(0, cause, "Head one of them `Frame`, and remove the other.")
+    return first
 
 
 def _frames(sheet: Sheet, at: int, first: int) -> Ints:

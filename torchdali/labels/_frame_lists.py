@@ -41,4 +41,6 @@ def cholec80(folder: _text.Path, label: str = "phase", *, between: str = "unlabe
     classes = _CHOLEC_PHASES if one_of("label", label, ("phase", "tool")) == "phase" else None
     table = per_frame(folder, classes=classes, suffix=f"-{label}.txt", between=between)
     start, end = table.start / _CHOLEC_RATE, table.end / _CHOLEC_RATE
-    return dataclasses.replace(table, start=start, end=end, unit="seconds", is_split=True)
+    return dataclasses.replace(
+        table, start=start, end=end, unit="seconds", is_split=True, reaches_end=True
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import os
 import re
@@ -15,6 +16,7 @@ import numpy as np
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
 from torchdali.labels import _text
+from torchdali.labels._class_file import read_numbered
 from torchdali.labels._classes import ClassList, Label, class_names
 from torchdali.labels._columns import Columns
 from torchdali.labels._delimited import read_shaped
@@ -86,21 +88,21 @@ def ava(
         "Pass offset=0 if the seconds count from the start of your videos.",
     )
     corners, actions, persons = _people(columns, widths)
-    ids, known = _label_map(classes)
-    if classes is None:
-        cause = f"the action {{}} is not one of AVA's 1 to {_ACTIONS}"
-        wrong = (actions == 0) | (actions > _ACTIONS)
-        columns.refuse(wrong, lambda row: cause.format(actions[row]), "Pass its label map.")
-    place = np.minimum(np.searchsorted(ids, actions), len(ids) - 1)
-    actions = np.where(ids[place] == actions, place, -1)
-
     dropped = _excluded(source, excluded)
     kept = np.array([key not in dropped for key in zip(names, seconds.tolist(), strict=True)])
     if not kept.any():
         raise AnnotationError(source, "all its rows are excluded", remedy="Check `excluded`.")
+    by_id, has_ids = _label_map(classes)
+    if not has_ids:
+        cause = f"the action {{}} is not one of the {len(by_id)} from 1 on"
+        wrong = kept & ((actions == 0) | (actions > len(by_id)))
+        remedy = "Pass a label map that has each action's id as `classes`."
+        columns.refuse(wrong, lambda row: cause.format(actions[row]), remedy)
+    places = dict(zip(by_id, itertools.count()))
+    actions = np.fromiter(map(places.get, actions.tolist(), itertools.repeat(-1)), np.int64)
     names = [name for name, keep in zip(names, kept.tolist(), strict=True) if keep]
     people = (column[kept] for column in (widths > 2, corners, actions, persons))
-    table = _merged(source, names, seconds[kept] - offset, known, *people)
+    table = _merged(source, names, seconds[kept] - offset, list(by_id.values()), *people)
     cuts = Cuts(_CUT_SECONDS, "For whole films, pass offset=0.") if offset == 900 else None
     return dataclasses.replace(table, cuts=cuts)
 
@@ -169,13 +171,24 @@ def _excluded(source: str, given: _text.Path | None) -> set[tuple[str, float]]:
     return set(zip(columns.names(), columns.numbers("second").tolist(), strict=True))
 
 
-def _label_map(classes: ClassList) -> tuple[Ints, Sequence[Label]]:
-    """The actions' ids in rising order, and their names. A plain list has the ids from 1 on."""
+def _label_map(classes: ClassList) -> tuple[dict[int, Label], bool]:
+    """The actions by id, and whether those ids were given. A plain list has the ids from 1 on."""
     path = os.fsdecode(classes) if isinstance(classes, _text.PATHS) else ""
-    text = re.sub(r"(?m)^\s*?#.*", "", _text.read_text(path)) if path else ""
-    if not _NAME.search(text):
-        names = class_names(classes, [_ACTIONS]) or range(1, _ACTIONS + 1)
-        return np.arange(1, len(names) + 1), list(names)
+    text = re.sub(r"(?m)^[ \t]*#.*", "", _text.read_text(path)) if path else ""
+    if _NAME.search(text):
+        return _entries(path, text), True
+    if path:
+        ids = {number: name for name, (number, _) in read_numbered(path, [_ACTIONS]).items()}
+        if min(ids) or max(ids) >= len(ids):
+            return dict(ids), True
+        classes = list(ids.values())
+    names = class_names(classes) or range(1, _ACTIONS + 1)
+    if classes is not None and all(isinstance(name, int) and name > 0 for name in names):
+        return {int(name): name for name in names}, True
+    return dict(enumerate(names, 1)), False
+
+
+def _entries(path: str, text: str) -> dict[int, Label]:
     remedy = 'Write `item { name: "sit" id: 11 }` or `label { name: "sit" label_id: 11 }`.'
     by_id: dict[int, str] = {}
     for entry in _ENTRY.finditer(text):
@@ -187,4 +200,4 @@ def _label_map(classes: ClassList) -> tuple[Ints, Sequence[Label]]:
     if stray := _NAME.search(_ENTRY.sub(lambda entry: "\n" * entry[0].count("\n"), text)):
         line = stray.string.count("\n", 0, stray.start()) + 1
         raise AnnotationError(path, "the name is in no whole entry", line, remedy)
-    return np.array(sorted(by_id)), [by_id[number] for number in sorted(by_id)]
+    return dict(sorted(by_id.items()))

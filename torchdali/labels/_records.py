@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,6 @@ from torchdali.labels import _text
 from torchdali.labels._columns import Columns, Wanted, chosen_columns, positions_of
 
 _FORM = "Give a list of objects with the same keys, or an object of columns."
-_KEYED_ROWS = 100  # the first rows, whose keys are taken for those of all
 
 
 @_text.collector_paused()
@@ -94,7 +94,7 @@ def _of_records(
     wrong = [type(record) in odd for record in records] if odd else ()
     columns.refuse(wrong, lambda row: f"{str(records[row])[:60]!r} is not a row", _FORM)
     if kinds is Mapping:
-        keys = list(dict.fromkeys(key for record in records[:_KEYED_ROWS] for key in record))
+        keys = list(dict.fromkeys(itertools.chain.from_iterable(records)))
     else:
         keys = list(range(len(records[0])))
     for role, at in _chosen(source, keys, wanted, optional).items():

@@ -56,9 +56,11 @@ def activitynet(
     rows, subsets = [], {}
     for name, video in videos.items():
         try:
-            own = [(name, *_pair(one["segment"]), one["label"]) for one in video["annotations"]]
             subsets[name] = _text.folded(str(video.get("subset") or ""))
-        except (TypeError, LookupError) as error:
+            withheld = subsets[name].startswith("test") and not video.get("annotations")
+            entries = [] if withheld else video["annotations"]
+            own = [(name, *_pair(one["segment"]), one["label"]) for one in entries]
+        except (AttributeError, TypeError, LookupError) as error:
             cause = f"the entry of {name!r} is not in ActivityNet's form ({error})"
             raise AnnotationError(source, cause, remedy=remedy) from None
         # A test video's segments are withheld, so its frames are not background.
@@ -86,6 +88,8 @@ def _pair(segment: Any) -> Sequence[Any]:
 
 def _subset(source: str, subset: str | None, present: list[str]) -> str | None:
     """A name may be short for the file's own, or the other way round, as "val" is."""
+    if not isinstance(subset, str | None):
+        raise ValueError(f'subset must be a name, such as "test", or None, not {subset!r}.')
     if subset is None or subset.lower() in present:
         return subset and subset.lower()
     found = [one for one in present if subset[2:] and one[:3] == subset[:3].lower()]
@@ -154,7 +158,10 @@ def epic_kitchens(
     return dataclasses.replace(first, classes=classes, spaces=(first, second))
 
 
-def _epic_classes(path: str, kind: str) -> list[str]:
+def _epic_classes(path: str, kind: str) -> Sequence[Label] | None:
+    top = [_text.heading(line.text) for line in _text.read_lines(path)[:20]]
+    if not any("id" in text and "key" in text for text in top):
+        return class_names(path)
     columns = read_named(path, {"id": ["id", f"{kind}_id"], "key": ["key", "class_key"]})
     ids, keys = columns.ints("id"), [key.strip() for key in columns.cells["key"]]
     order = np.argsort(ids, kind="stable")
@@ -188,11 +195,16 @@ def thumos(
     if known is None:
         known = sorted({file[1] for file in files} - {"Ambiguous"})
         check_complete(source, known, 20)
+    files = [file for file in files if file[2].lower() == wanted]
+    empty = [file[0] for file in files if not _text.read_lines(os.path.join(source, file[0]))]
+    if len(empty) == len(files):
+        raise AnnotationError(source, f"{examples(empty)} has no rows", remedy="Fetch it again.")
+    report(f"files in {source} have no rows", empty, len(files))
     rows: list[tuple[Any, ...]] = []
     # Each CliffDiving segment is a Diving segment too, and the one given last wins.
     for file in sorted(files, key=lambda file: file[1] == "CliffDiving"):
         path = os.path.join(source, file[0])
-        if file[2].lower() == wanted:
+        if file[0] not in empty:
             own = read_shaped(path, "[tnv]nn", "Write `video start end` on each line.")
             columns = own.columns(_ROLES[:3], 3)
             edges = (columns.numbers(role, clocks=True).tolist() for role in _ROLES[1:3])

@@ -79,10 +79,11 @@ class Table:
     from_end: bool = False  # whether a negative start or end counts back from the video's end
     trimmed: bool = False  # whether clips stay within rows unless the dataset says otherwise
     row_counts: RowCounts | None = None
-    unlabelled: bool = False  # a test set: its rows give clips, though they have no class
+    unlabelled: bool = False  # whether rows without a class give clips too, as in a test set
     is_split: bool = False  # its videos usually share their folder with those of other splits
     alias: Callable[[str], str] | None = None  # gives the other name that a video may go by
     cuts: Cuts | None = None
+    reaches_end: bool = False  # whether a video's rows, in seconds, should end where it does
     # For several sets of classes at once: a table each, of these rows. `classes` has their lists.
     spaces: tuple[Table, ...] = ()
 
@@ -160,7 +161,8 @@ def table_of(
     report(what, dropped, count, topic="empty_segments")
     columns: list[Any] = [column[~empty] for column in (video, first, end, ids)]
     video, first, end, ids = columns
-    traits |= {"unit": unit, "background": base, "unlabelled": labels is None}
+    traits |= {"unit": unit, "background": base}
+    traits.setdefault("unlabelled", labels is None)
     return Table(source, list(positions), video, first, end, ids, classes, **traits)
 
 

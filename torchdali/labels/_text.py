@@ -28,7 +28,7 @@ _MARKS = (
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
 FILLER = " \t,;|\"'"
 _QUOTED = re.compile(r'"[^"]*"')
-_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE | re.ASCII)
+_NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.I | re.ASCII)
 WRAPPING = re.compile(r"sep=.|```\w*")  # Excel's note of its separator, or a Markdown fence
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #REF! is a damaged cell
 SEPARATORS = "\t;|,"

@@ -15,6 +15,7 @@ from torchdali.labels._report import examples, note, report
 from torchdali.labels._table import Cuts, Floats, RowCounts, Table, ranges
 
 Bools = npt.NDArray[np.bool_]
+_END_MARGIN = 3  # seconds
 
 
 class Clock(Protocol):
@@ -50,6 +51,8 @@ class Timeline:
         if table.from_end:
             start = np.where(start < 0, np.maximum(start + lengths, 0), start)
             end = np.where(end < 0, end + lengths, end)
+        if table.reaches_end:
+            _check_ends(table.source, video, end, clock)
         readable = clock.frame_counts[video] > 0
         outside = readable & (np.minimum(end, lengths) <= start)
         if not table.row_counts:
@@ -120,8 +123,8 @@ class Timeline:
             self._rows(video)
         return self._first, self._stop
 
-    def _holders(self, video: int, frames: Ints) -> tuple[Bools, Ints]:
-        """Which of the rows nearby hold each frame, [T, rows], and those rows' labels."""
+    def _holders(self, video: int, frames: Ints) -> tuple[Bools, slice]:
+        """Which of the rows nearby hold each frame, [T, rows], and those rows."""
         rows = self._rows(video)
         if rows.stop - rows.start > 64:
             rows = slice(
@@ -129,11 +132,18 @@ class Timeline:
                 rows.start + self._first[rows].searchsorted(frames.max(), "right"),
             )
         column = frames[:, None]
-        return (self._first[rows] <= column) & (column < self._stop[rows]), self.label[rows]
+        return (self._first[rows] <= column) & (column < self._stop[rows]), rows
 
-    def labels(self, video: int, frames: Ints) -> Ints:
-        """Each frame's class id, or its position in `values`, or IGNORE."""
-        holds, labels = self._holders(video, frames)
+    def labels(self, video: int, frames: Ints, own: int = -1) -> Ints:
+        """Each frame's class id, or its position in `values`, or IGNORE.
+
+        The clip's `own` row stands for all rows of just the same range.
+        """
+        holds, rows = self._holders(video, frames)
+        labels = self.label[rows]
+        if own >= 0 and len(labels) > 1:
+            twins = (self.start[rows] == self.start[own]) & (self._end[rows] == self._end[own])
+            labels = np.where(twins & (labels >= 0), self.label[own], labels)
         last = (holds * np.arange(1, len(labels) + 1)).max(axis=1, initial=0)
         result = np.concatenate(((self._background,), labels))[last]
         if labels.min(initial=0) < 0:
@@ -144,7 +154,8 @@ class Timeline:
         """[T, C], with zeros for a frame that has no label."""
         if isinstance(self.values, np.ndarray):
             return self.columns(self.labels(video, frames))
-        holds, labels = self._holders(video, frames)
+        holds, nearby = self._holders(video, frames)
+        labels = self.label[nearby]
         hot = np.zeros((len(frames), len(self.classes)), np.float32)
         if self._background >= 0:
             hot[~holds.any(axis=1), self._background] = 1
@@ -163,7 +174,7 @@ class Timeline:
         known = np.asarray(labels)[..., None] >= 0
         return np.where(known, self.values[np.maximum(labels, 0)], np.float32(0))
 
-    def frame_counts(self, video: int, first: int, stop: int, multihot: bool) -> Ints:
+    def frame_counts(self, video: int, first: int, stop: int, own: int, multihot: bool) -> Ints:
         """How many of the frames from `first` to `stop` each class has."""
         rows = self._rows(video)
         edges = np.concatenate(((first, stop), self._first[rows], self._stop[rows]))
@@ -174,7 +185,7 @@ class Timeline:
             if multihot or self.values is not None:
                 counts += np.diff(part) @ (self.multihot(video, part[:-1]) != 0)
             else:
-                labels = self.labels(video, part[:-1])
+                labels = self.labels(video, part[:-1], own)
                 np.add.at(counts, labels[labels >= 0], np.diff(part)[labels >= 0])
         return counts
 
@@ -194,6 +205,18 @@ def _check_cuts(table: Table, cuts: Cuts, clock: Clock) -> None:
         cause = f"{len(long):,} of {len(clock.paths):,} {what} ({examples(long)})"
         raise AnnotationError(table.source, cause, remedy=cuts.remedy)
     report(what.replace("that it", f"that {table.source}"), long, len(clock.paths), cuts.remedy)
+
+
+def _check_ends(source: str, video: Ints, end: Floats, clock: Clock) -> None:
+    last = np.zeros(len(clock.paths))
+    np.maximum.at(last, video, end)
+    apart = (np.abs(last - clock.durations) > _END_MARGIN) & (last < np.inf)
+    items = [
+        f"{clock.paths[at]} ({clock.durations[at]:g} s, labelled up to {last[at]:g} s)"
+        for at in np.flatnonzero(apart & (clock.frame_counts > 0)).tolist()
+    ]
+    remedy = "Check that the files are whole, and that the videos have their original speed."
+    report(f"videos do not end where their labels in {source} do", items, len(last), remedy)
 
 
 def _check_row_counts(claims: RowCounts, owners: Ints, clock: Clock) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from torchdali.core.errors import AnnotationError
 from torchdali.labels import _text
-from torchdali.labels._classes import IGNORE, ClassList
+from torchdali.labels._classes import IGNORE, ClassList, class_names
 from torchdali.labels._columns import Columns
 from torchdali.labels._delimited import read_named, read_shaped
 from torchdali.labels._published import beside, check_complete, checked, files_in, own_classes
@@ -164,15 +164,18 @@ def mmaction(
         "multi_label=True if lines have several labels."
     )
     shape = ("v" if variant == "video" else "[tnv]") + "n" * len(roles) + "n*"
-    rows = read_shaped(os.fsdecode(path), shape, form)
+    rows = read_shaped(os.fsdecode(path), shape, form, spaced_names=variant != "video")
     columns = rows.columns(roles, len(roles) + 1, math.inf if multi_label else len(roles) + 1)
     labels = _numbered_labels(columns, [row[len(roles) :] for row in rows.cells], multi_label)
-    options: dict[str, Any] = {"classes": classes, "is_split": True}
+    # UCF101's lists go with its classInd.txt, whose ids are 1 higher.
+    of_ucf = isinstance(classes, _text.PATHS) and "classind" in os.path.basename(classes).lower()
+    known = class_names(classes, [101] if of_ucf else ())
+    options: dict[str, Any] = {"classes": known, "is_split": True}
     if variant == "video":
         return columns.of_videos(columns.names(), labels, **options)
     start = columns.ints("offset") if "offset" in roles else 0
     edges = start, start + columns.ints("total_frames")
-    options |= {"unit": "frames", "trimmed": True}
+    options |= {"unit": "frames", "trimmed": True, "unlabelled": True}
     return table_of(columns.source, columns.names(), *edges, labels, columns.error, **options)
 
 

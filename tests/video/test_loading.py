@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -173,6 +174,7 @@ def test_a_batch_over_the_budget_goes_in_parts(paths, kernel_device, monkeypatch
 
 def test_cores_help_when_the_engines_fall_behind(made, kernel_device, monkeypatch, tmp_path):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
+    monkeypatch.setattr(run_pool, "_HELPED_PIXELS", 0)
     copies = [shutil.copy(made("b-frames.mp4"), tmp_path / f"{n}.mp4") for n in range(90)]
     dataset, helped = VideoFolder(copies, 2, sampling="uniform"), threading.Event()
     on_cpu, on_engine = run_pool._on_cpu, run_pool.RunPool._on_engine
@@ -183,6 +185,27 @@ def test_cores_help_when_the_engines_fall_behind(made, kernel_device, monkeypatc
     clips, loader = load_all(dataset, kernel_device, num_workers=4)
     assert [videos.numbers_shown(clip) for clip in clips] == [[19, 20]] * 90
     assert 0 < loader.stats()["decoded"]["cpu"] < 90
+
+
+def test_cores_leave_small_frames_to_the_engines(monkeypatch):
+    def run(width, height):
+        form = SimpleNamespace(width=width, height=height)
+        return SimpleNamespace(video=SimpleNamespace(format=form), packet_count=1)
+
+    def on_cpu(one):
+        helped.append(one)
+        if len(helped) == 5:
+            done.set()
+
+    helped, done = [], threading.Event()
+    monkeypatch.setattr(run_pool, "_on_cpu", on_cpu)
+    monkeypatch.setattr(run_pool.RunPool, "_on_engine", lambda *_: done.wait(20))
+    pool = run_pool.RunPool(SimpleNamespace(sessions=10), threads=2, helpers=2)
+    runs = [run(340, 256)] * 70 + [run(1280, 720), run(340, 256)] * 5
+    for future in pool.submit(runs, ["device memory"] * len(runs)):
+        future.result()
+    pool.close(wait=True)
+    assert [one.video.format.width for one in helped] == [1280] * 5
 
 
 def test_a_run_that_nvdec_fails_on_goes_to_pyav(made, tmp_path, host_gpu, monkeypatch):

@@ -19,6 +19,9 @@ from torchdali.media.yuv import Pixels
 
 # Runs a session that helpers leave alone. With fewer, the engines idle while a core finishes.
 _RESERVE = 5
+# The least pixels a session in a frame that helpers take. PyAV takes the GIL for each packet, and
+# the engines' threads wait for it. At 340x256 and 10 sessions that cost all that the cores added.
+_HELPED_PIXELS = 15_000
 
 
 class Decoded(NamedTuple):
@@ -40,6 +43,7 @@ class RunPool:
         self._lock = threading.Lock()
         self._idle_helpers = helpers
         self._reserve = _RESERVE * sessions
+        self._helped_pixels = _HELPED_PIXELS * sessions
 
     def submit(self, runs: list[Run], targets: list[Any]) -> list[Future[Decoded]]:
         """A target is the device memory for NVDEC's frames, or None for a run that is PyAV's."""
@@ -54,7 +58,7 @@ class RunPool:
             else:
                 futures[at] = self._cpu.submit(_on_cpu, runs[at])
         with self._lock:
-            called = min(self._idle_helpers, max(len(self._waiting) - self._reserve, 0))
+            called = min(self._idle_helpers, len(self._for_helpers()))
             self._idle_helpers -= called
         for _ in range(called):
             self._cpu.submit(self._help)
@@ -79,14 +83,21 @@ class RunPool:
             return _on_cpu(run)._replace(nvdec_problem=str(problem))
         return Decoded()
 
+    def _for_helpers(self) -> list[int]:
+        """The places of the waiting runs that a helper may take."""
+        forms = enumerate(run.video.format for run, _, _ in self._waiting)
+        large = (at for at, form in forms if form.width * form.height >= self._helped_pixels)
+        return [at for at in large if at >= self._reserve]
+
     def _help(self) -> None:
         # A core is slower than an engine, so it takes the run that is needed last.
         while True:
             with self._lock:
-                if len(self._waiting) <= self._reserve:
+                if not (places := self._for_helpers()):
                     self._idle_helpers += 1
                     return
-                run, _, future = self._waiting.pop()
+                run, _, future = self._waiting[places[-1]]
+                del self._waiting[places[-1]]
             _fulfil(future, _on_cpu, run)
 
     def close(self, wait: bool) -> None:

@@ -374,6 +374,12 @@ def test_frame_numbers_beside_an_index(tmp_path):
         labels.per_frame(tmp_path, between="hold")
 
 
+def test_cholec80_gives_a_remedy_for_an_added_column_that_needs_no_argument(tmp_path):
+    (tmp_path / "video01-tool.txt").write_text("Frame\tHook\tRemarks\n0\t1\tok\n25\t0\tok\n")
+    with pytest.raises(AnnotationError, match=r"(?s)line 2: .*'Remarks'.*Keep only the columns"):
+        labels.cholec80(tmp_path, "tool")
+
+
 def test_cholec80_has_its_phases_in_the_order_of_an_operation(tmp_path):
     rows = ["Frame\tPhase", "0\tPreparation", "1\tClippingCutting", "2\tClippingCutting"]
     (tmp_path / "video01-phase.txt").write_text("\n".join(rows))

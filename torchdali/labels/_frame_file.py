@@ -20,7 +20,10 @@ from torchdali.labels._sheet import Sheet, read_sheet
 
 _FRAME_HEADING = re.compile(r"(frames?|image)?(id|idx|index|n|no|nr|num|number)?|unnamed0")
 _TIME_HEADING = re.compile(r"(frame)?(time|timestamps?|pts|seconds?|secs?|ms)(s|sec|seconds|ms)?")
-_CHOOSE = "Pass `columns` with the names or positions of the columns that hold labels."
+_CHOOSE = (
+    "Keep only the columns that hold frame numbers and labels, or call `labels.per_frame` with "
+    "`columns`, the names or positions of those that hold labels."
+)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ SETUP := .venv/installed
 TEST_SETUP := .venv/installed-test
 endif
 
-.PHONY: demo test test-gpu fuzz lint csrc bench bench-recipes bench-video bench-labels
+.PHONY: demo test test-gpu fuzz lint csrc wheel test-install bench bench-install bench-recipes bench-video bench-labels
 
 demo: $(SETUP)
 	$(PYTHON) -m torchdali demo $(if $(DATA),"$$DATA")
@@ -30,7 +30,29 @@ lint: $(TEST_SETUP)
 # Compiles all of csrc with warnings as errors. It needs nvcc, and no GPU.
 csrc: $(SETUP)
 	mkdir -p build
-	$(PYTHON) -c "from torchdali.native.build import *; compile_library(Path('build/strict.so').resolve(), 90, strict=True)"
+	$(PYTHON) -c "from torchdali.native.build import compile_strictly; compile_strictly('build/strict.so')"
+
+# A wheel needs the glibc that it was linked against, so conda-forge's g++ for an old one is used
+# where micromamba can fetch it. In a manylinux image, or to do without, pass WHEEL_CXX=g++.
+OLD_CXX := build/glibc-2.17/bin/x86_64-conda-linux-gnu-g++
+WHEEL_CXX ?= $(if $(and $(shell command -v micromamba),$(filter x86_64,$(shell uname -m))),$(OLD_CXX),g++)
+
+$(OLD_CXX):
+	micromamba create -q -y -p ./build/glibc-2.17 --override-channels -c conda-forge gxx_impl_linux-64=12 sysroot_linux-64=2.17
+
+# The wheel is built from the sdist. auditwheel finds the oldest glibc that it runs on, and tags it.
+wheel: $(TEST_SETUP) $(filter $(OLD_CXX),$(WHEEL_CXX))
+	rm -rf dist build/wheel
+	TORCHDALI_PREBUILD=1 NVCC_CCBIN="$$(realpath -s "$$(command -v "$(WHEEL_CXX)")")" $(PYTHON) -m build --outdir build/wheel
+	PATH="$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$$PATH" $(PYTHON) -m auditwheel repair --wheel-dir dist build/wheel/*.whl
+	mv build/wheel/*.tar.gz dist
+
+# After `make wheel`.
+test-install: $(TEST_SETUP)
+	$(PYTHON) -m pytest -q --no-skips tests/installs.py
+
+bench-install: $(SETUP)
+	$(PYTHON) -m benchmarks.install
 
 bench: $(SETUP)
 	$(PYTHON) -m benchmarks $(if $(DATA),"$$DATA")

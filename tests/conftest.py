@@ -9,6 +9,7 @@ import torch
 
 from tests import emulation, videos
 from tests.helpers import write_pictures
+from tests.native import stand_ins
 from torchdali.cli.sample_images import write_folder
 from torchdali.cuda.nvjpeg import NvJpeg
 from torchdali.media import index_store
@@ -90,6 +91,18 @@ def host_gpu(tmp_path_factory):
         pytest.skip("needs g++")
     library = emulation.build_library(tmp_path_factory.mktemp("host") / "libhost.so")
     return emulation.HostGpu(library)
+
+
+@pytest.fixture(scope="session")
+def stand_in_driver(tmp_path_factory):
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
+    return stand_ins.build_driver(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def machine(tmp_path, stand_in_driver):
+    return stand_ins.Machine(tmp_path, stand_in_driver)
 
 
 def _device(request, monkeypatch):

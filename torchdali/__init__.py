@@ -1,17 +1,21 @@
 """A PyTorch data loader that decodes and augments on the GPU."""
 
+import importlib as _importlib
 import os as _os
+import sys as _sys
+import typing as _typing
 
-from torchdali import datasets, labels, ops, transforms
-from torchdali.core.errors import AnnotationError, BuildError, DecodeError
-from torchdali.datasets._deferred import defer
-from torchdali.loader.data_loader import DataLoader
-from torchdali.loader.gpu_collate import GpuCollate
-from torchdali.loader.ragged import PadCollate, list_collate
-from torchdali.loader.wrapping import wrap
-from torchdali.media.clip import EncodedClip
-from torchdali.media.encoded import EncodedImage
-from torchdali.media.mask import EncodedMask
+if _typing.TYPE_CHECKING or "torch" in _sys.modules:
+    from torchdali import datasets, labels, ops, transforms
+    from torchdali.core.errors import AnnotationError, BuildError, DecodeError
+    from torchdali.datasets._deferred import defer
+    from torchdali.loader.data_loader import DataLoader
+    from torchdali.loader.gpu_collate import GpuCollate
+    from torchdali.loader.ragged import PadCollate, list_collate
+    from torchdali.loader.wrapping import wrap
+    from torchdali.media.clip import EncodedClip
+    from torchdali.media.encoded import EncodedImage
+    from torchdali.media.mask import EncodedMask
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,3 +41,30 @@ __all__ = [
 # share the model's queue, and wait behind whole training steps. The driver reads this when CUDA
 # starts, so it has to be set here.
 _os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+
+
+# Before torch is imported, each name is fetched at its first use. So `torchdali doctor` answers
+# where torch is broken, and setup.py builds the kernels where it is missing.
+_HOMES = {
+    **dict.fromkeys(("AnnotationError", "BuildError", "DecodeError"), "core.errors"),
+    **dict.fromkeys(("PadCollate", "list_collate"), "loader.ragged"),
+    "DataLoader": "loader.data_loader",
+    "EncodedClip": "media.clip",
+    "EncodedImage": "media.encoded",
+    "EncodedMask": "media.mask",
+    "GpuCollate": "loader.gpu_collate",
+    "defer": "datasets._deferred",
+    "wrap": "loader.wrapping",
+}
+
+if not _typing.TYPE_CHECKING:  # which would then accept any misspelt name
+
+    def __getattr__(name: str) -> _typing.Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'torchdali' has no attribute {name!r}")
+        module = _importlib.import_module(f"torchdali.{_HOMES.get(name, name)}")
+        globals()[name] = getattr(module, name) if name in _HOMES else module
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.helpers import encode, jpegs, picture
+from torchdali.core.errors import BuildError
 from torchdali.cuda.decoders import example
 from torchdali.cuda.nvjpeg import LAYOUTS
-from torchdali.native import build
+from torchdali.native import toolchain
 from torchdali.native.abi import CONSTANTS, CSRC, STRUCTS
 
 BUFFER = np.empty(CONSTANTS["MAX_FILE_BYTES"], np.uint8)
@@ -86,11 +87,11 @@ def test_what_the_gpu_gets_pillow_would_decode_at_that_size(host_gpu, changes):
 
 
 def test_our_nvjpeg_declarations_match_nvidias_header(tmp_path):
-    folders = [*build.pip_cuda_folders(), Path("/usr/local/cuda")]
+    folders = [*toolchain.pip_cuda_folders(), Path("/usr/local/cuda")]
     headers = [folder / "include" for folder in folders if (folder / "include/nvjpeg.h").exists()]
     try:
-        nvcc = build.find_nvcc()
-    except build.BuildError:
+        nvcc = toolchain.find_nvcc().path
+    except BuildError:
         headers = []
     if not headers:
         pytest.skip("needs nvcc and nvjpeg.h")

@@ -1,62 +1,171 @@
-import subprocess
+"""What is built, for which GPUs, and with how many compilers at once."""
 
-import numpy as np
+import re
+import shlex
+import shutil
+
 import pytest
-import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
-import torchdali as td
-from torchdali.loader import options
-from torchdali.native import build
-from torchdali.native.abi import CSRC, STRUCTS
+from tests.native.stand_ins import KNOWN, SUCCEED, script
+from torchdali.native import resources, sources, stamp
 
 
-def test_python_and_c_agree_on_every_struct(host_gpu):
-    lines = ['#include "torchdali.h"']
-    for name, dtype in STRUCTS.items():
-        lines.append(f"static_assert(sizeof({name}) == {dtype.itemsize});")
-        for field, (_, offset) in (dtype.fields or {}).items():
-            lines.append(f"static_assert(offsetof({name}, {field}) == {offset});")
-    assert STRUCTS["TdItem"]["source"]["plane"] == np.dtype(("i8", 3))
-    command = ["g++", "-std=c++17", "-fsyntax-only", f"-I{CSRC}", "-xc++", "-"]
-    result = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+def targets(command):
+    return re.findall(r",code=(\w+)", command)
+
+
+def test_a_build_covers_the_gpu_here_shows_its_progress_and_keeps_its_log(machine):
+    machine.gpu(86)
+    machine.nvcc(f"echo a warning of nvcc; {SUCCEED}")
+    result = machine.build()
+    (library,) = machine.libraries()
+    units = [name for name in sources.files() if not name.endswith(".h")]
+    assert [targets(line) for line in machine.compiled("-c")] == [["sm_86"]] * len(units)
+    assert all(f"s  {name}\n" in result.stderr for name in units)
+    assert f"[{len(units) + 1}/{len(units) + 1}]" in result.stderr
+    assert str(library) in result.stdout and str(library.with_suffix(".log")) in result.stderr
+    assert library.with_suffix(".log").read_text().count("a warning of nvcc") == len(units) + 1
+
+
+def test_a_quiet_compiler_is_reported_and_a_stuck_one_stopped(machine):
+    machine.nvcc("sleep 100")
+    machine.prelude = "steps.HEARTBEAT_SECONDS, steps.STEP_SECONDS = 0.05, 0.3"
+    result = machine.run("build")
+    assert result.returncode == 1
+    assert "still compiling" in result.stderr and "did not finish" in result.stderr
+
+
+def test_without_a_gpu_one_library_serves_all_and_needs_no_compiler_later(machine):
+    machine.gpu(0, cuda=0, status=100)
+    machine.nvcc(known=(70, *KNOWN))
+    machine.build()
+    assert targets(machine.compiled()[0]) == [*(f"sm_{one}" for one in KNOWN), "compute_120"]
+    machine.without_compilers()
+    for architecture in (75, 89, 103, 130):
+        machine.gpu(architecture)
+        assert str(machine.libraries()[0]) in machine.build().stdout
+    for architecture, cuda in ((70, 13000), (110, 13000), (90, 12080)):
+        machine.gpu(architecture, cuda)
+        assert "nvcc was not found" in machine.error()[0]
+
+
+@pytest.mark.parametrize("words", [["80,90"], ["8.0;9.0+PTX"], ["sm_90a", "--arch", "8.0"]])
+def test_architectures_as_people_write_them(machine, words):
+    machine.build("--arch", *words)
+    machine.build()
+    assert [targets(line) for line in machine.compiled()] == [["sm_80", "sm_90"]]
+
+
+@pytest.mark.parametrize("word", ["9", "hopper", "90;rm", ""])
+def test_other_architectures_are_refused(machine, word):
+    result = machine.run("build", "--arch", word)
+    assert result.returncode == 2 and "is not like 90" in result.stderr
+
+
+def test_the_first_nvcc_that_fits_is_taken(machine):
+    machine.nvcc("exit 1", release="11.4", known=(75, 80, 86))
+    fitting = machine.nvcc(folder=machine.bin)
+    assert f"nvcc 13.0 ({fitting})" in machine.build().stderr
+
+
+def test_nvccs_own_variable_names_the_host_compiler(machine):
+    other = script(machine.root / "gcc-11/g++", "echo 11")
+    machine.environment.update(NVCC_CCBIN=str(other.parent), CXX="icpx")
+    machine.build()
+    assert f"-ccbin={other} " in machine.compiled()[0]
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_no_more_compilers_run_than_asked(machine, jobs):
+    marks = shlex.quote(str(machine.root / "tmp"))
+    counts = machine.root / "counts"
+    count = f"ls {marks} | wc -l >> {shlex.quote(str(counts))}"
+    machine.nvcc(f"touch {marks}/$$; sleep 0.03; {count}; rm {marks}/$$; {SUCCEED}")
+    assert f"{jobs} at a time" in machine.build("--jobs", str(jobs)).stderr
+    assert 1 <= max(map(int, counts.read_text().split())) <= jobs
+
+
+GB = 1 << 30
+V2, V1 = "sys/fs/cgroup/job", "sys/fs/cgroup/memory"
+
+
+@pytest.mark.parametrize(
+    ("free", "files", "jobs"),
+    [
+        (100, {}, 6),
+        (3.5, {}, 3),
+        (0.2, {}, 1),
+        (100, {f"{V2}/step/memory.max": "max"}, 6),
+        (100, {f"{V2}/memory.max": 5 * GB, f"{V2}/memory.current": 3 * GB}, 2),
+        (
+            100,
+            {
+                f"{V2}/memory.max": 5 * GB,
+                f"{V2}/memory.current": 5 * GB,
+                f"{V2}/memory.stat": f"active_file 7\ninactive_file {4 * GB}",
+            },
+            4,
+        ),
+        (100, {f"{V1}/memory.limit_in_bytes": 4 * GB, f"{V1}/memory.usage_in_bytes": GB}, 3),
+    ],
+)
+def test_jobs_fit_the_free_memory(tmp_path, monkeypatch, free, files, jobs):
+    system = {
+        "proc/meminfo": f"MemTotal: 999999999 kB\nMemAvailable:  {int(free * 2**20)} kB",
+        "proc/self/cgroup": "5:cpu,cpuacct:/job\n4:memory:/docker/1f\n0::/job/step",
+    }
+    for name, text in {**system, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(resources, "_ROOT", tmp_path)
+    monkeypatch.setattr(resources.os, "sched_getaffinity", lambda _: range(6))
+    assert resources.jobs() == jobs
+
+
+@given(st.binary(max_size=200), st.data())
+def test_a_library_that_is_cut_or_changed_anywhere_has_no_stamp(tmp_path_factory, body, data):
+    path = tmp_path_factory.mktemp("stamp") / "library.so"
+    path.write_bytes(body)
+    stamp.append(made := stamp.Stamp("s", "c", (13, 0), (80, 90), False), path)
+    assert stamp.read(path) == made
+    whole = path.read_bytes()
+    at = data.draw(st.integers(0, len(whole) - 1))
+    for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+        path.write_bytes(damaged)
+        assert stamp.read(path) is None
 
 
 @pytest.fixture
-def toolkit(tmp_path, monkeypatch):
-    """Installs a shell script as nvcc, at a path with a space and a dollar in it."""
-    nvcc = tmp_path / "cuda $home/bin/nvcc"
-    nvcc.parent.mkdir(parents=True)
-    monkeypatch.setenv("CUDA_HOME", str(nvcc.parents[1]))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "my cache"))
-
-    def install(script):
-        nvcc.write_text(f"#!/bin/sh\n{script}\n")
-        nvcc.chmod(0o755)
-
-    return install
+def prebuilt(machine):
+    machine.build("--arch", "all")
+    path = machine.libraries()[0].rename(machine.root / "prebuilt.so")
+    shutil.rmtree(machine.cache)
+    machine.calls.unlink()
+    return path
 
 
-def test_a_failed_build_names_its_cause_and_a_good_one_is_kept(toolkit):
-    toolkit("echo 'nvcc fatal : Unsupported gpu architecture'; exit 1")
-    with pytest.raises(td.BuildError, match=r"(?s)Unsupported gpu architecture.*sm_90.*\.log"):
-        build.cached_library(90)
-    toolkit('while [ "$1" != -o ]; do shift; done; touch "$2"')
-    library = build.cached_library(90)
-    toolkit("exit 1")
-    assert build.cached_library(90) == library and library.exists()
-    with pytest.raises(td.BuildError):
-        build.cached_library(80)
+def test_the_wheels_library_needs_no_compiler_and_no_cache(machine, prebuilt):
+    machine.without_compilers()
+    assert f"prebuilt for sm_75 to sm_120 and PTX with CUDA 13.0: {prebuilt}" in (
+        machine.build().stdout
+    )
+    assert not machine.cache.exists()
 
 
-def test_without_a_library_only_the_default_device_falls_back(monkeypatch):
-    def fail(device):
-        raise td.BuildError("nvcc was not found")
+def test_with_a_cuda_12_driver_the_wheel_builds_or_says_why(machine, prebuilt):
+    machine.gpu(90, cuda=12040)
+    lines = machine.error()
+    assert "too new for the driver" in lines[0] and "580 or newer" in lines[-1]
+    machine.nvcc(release="12.9")
+    assert "built here for sm_90 with CUDA 12.9" in machine.build().stdout
 
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    monkeypatch.setattr(options, "gpu_for", fail)
-    with pytest.warns(UserWarning, match="on the CPU.*nvcc was not found"):
-        assert options.current_device(None, "auto").type == "cpu"
-    with pytest.raises(td.BuildError):
-        options.current_device("cuda", "auto")
+
+def test_a_damaged_or_outdated_wheel_is_never_loaded(machine, prebuilt):
+    machine.prelude = "from torchdali.native import sources; sources.FLAGS += ('-g',)"
+    assert "built here" in machine.build().stdout
+    machine.prelude = ""
+    prebuilt.write_bytes(prebuilt.read_bytes()[:5000])
+    machine.without_compilers()
+    assert "damaged, so install the wheel again" in machine.error()[-1]

@@ -15,7 +15,7 @@ from torchvision.datasets.folder import is_image_file
 from torchdali import labels as readers
 from torchdali.cli.findings import Findings
 from torchdali.cli.inspection import inspect_image, inspect_video
-from torchdali.cli.recipes import UsageError
+from torchdali.core.errors import UsageError
 from torchdali.datasets import FrameFolder, VideoFolder
 from torchdali.labels._companions import Companions
 from torchdali.labels._keyframes import Keyframes

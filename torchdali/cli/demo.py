@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from torchvision.datasets import ImageFolder
 from torchdali.cli.demo_clip import labelled_clip
 from torchdali.cli.pictures import IMAGENET, arranged, keep_out_of, pictures_of
 from torchdali.cli.sample_images import write_folder
+from torchdali.cli.timing import rate
 from torchdali.loader.data_loader import DataLoader
 
 
@@ -51,26 +51,8 @@ def _compare(root: Path, seconds: float) -> list[Image.Image]:
         ("torchdali", ours),
         ("torch DataLoader", torch.utils.data.DataLoader(dataset, **settings)),
     ):
-        print(f"{name:<17}{_rate(loader, seconds, on_gpu):>8,.0f} images/s", flush=True)
+        print(f"{name:<17}{rate(loader, seconds, on_gpu):>8,.0f} images/s", flush=True)
     if not on_gpu:
-        print("There is no GPU here, so both ran on the CPU.")
+        print("torch finds no GPU, so both ran on the CPU. `torchdali doctor` says why.")
 
     return pictures_of(next(iter(ours))[0][:32], IMAGENET)
-
-
-def _rate(loader: torch.utils.data.DataLoader[Any], seconds: float, on_gpu: bool) -> float:
-    batches = iter(loader)
-
-    def take_round() -> int:
-        # Workers finish together, so only whole rounds of them give a true rate.
-        taken = (next(batches)[0] for _ in range(loader.num_workers))
-        count = sum(len(images.cuda(non_blocking=True) if on_gpu else images) for images in taken)
-        if on_gpu:
-            torch.cuda.synchronize()
-        return count
-
-    take_round()
-    start, count = time.perf_counter(), take_round()
-    while time.perf_counter() - start < seconds:
-        count += take_round()
-    return count / (time.perf_counter() - start)

@@ -15,9 +15,10 @@ from PIL import Image
 from torchvision.transforms.v2.functional import pil_to_tensor
 
 from torchdali.cli import pictures
+from torchdali.cli.folder_data import Names, from_coco, from_folders
 from torchdali.cli.overlay import draw_target, scaled
-from torchdali.cli.preview_data import Names, from_coco, from_folders
-from torchdali.cli.recipes import UsageError, transform_named
+from torchdali.cli.recipes import transform_named
+from torchdali.core.errors import UsageError
 from torchdali.core.tree import leaves_of
 from torchdali.loader.data_loader import DataLoader
 
@@ -50,7 +51,7 @@ def preview(
     if coco:
         dataset, names = from_coco(data, coco, transform, count)
     else:
-        dataset, names = from_folders(data, transform, count, clip_len, stride)
+        dataset, names = from_folders(data, transform, (count, count), clip_len, stride)
     normalisation = pictures.normalisation_in(transform)
     cells = [_cell(sample, names, normalisation) for sample in _samples(dataset, count)]
     pictures.arranged(cells, _columns(cells), gap=10).save(output)

@@ -15,11 +15,8 @@ import torch
 from torchvision.transforms import v2
 
 from torchdali.cli.pictures import IMAGENET
+from torchdali.core.errors import UsageError
 from torchdali.transforms import MultiView
-
-
-class UsageError(Exception):
-    """Arguments that do not fit together. The command prints it without a traceback."""
 
 
 def _crop() -> list[Any]:

@@ -7,4 +7,7 @@ from pathlib import Path
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torchdali")
+    home = os.path.expanduser("~")
+    if home == "~":  # a container's user with no home, which callers treat as a read-only one
+        home = os.devnull
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path(home, ".cache"), "torchdali")

@@ -50,3 +50,7 @@ class AnnotationError(ValueError):
 
 class BuildError(RuntimeError):
     """The native library cannot be built or loaded."""
+
+
+class UsageError(Exception):
+    """A command's arguments do not fit together. It is printed without a traceback."""

@@ -19,7 +19,7 @@ from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group
 
 # While the GPU has one lane's batch, a second queues its own and a third reads its files.
-_IMAGE_LANES = 3
+IMAGE_LANES = 3
 # A lane with videos only waits for its runs, and the engines need those of several batches.
 VIDEO_LANES = 8
 
@@ -34,7 +34,7 @@ class Executor:
         self._cpu_threads = min(max(workers, 4), cores)
         self._helpers = max(min(workers, cores - 4), 0) if decoder == "auto" else 0
         self._pillow = ThreadPoolExecutor(self._cpu_threads, "torchdali-pillow")
-        self._for_images = ThreadPoolExecutor(_IMAGE_LANES, "torchdali-lane", gpu.adopt_thread)
+        self._for_images = ThreadPoolExecutor(IMAGE_LANES, "torchdali-lane", gpu.adopt_thread)
         self._for_videos = ThreadPoolExecutor(VIDEO_LANES, "torchdali-lane", gpu.adopt_thread)
         if memory_format == torch.channels_last_3d:  # the collation applies that one
             memory_format = torch.contiguous_format
@@ -42,7 +42,7 @@ class Executor:
         buffers = PlaneBuffers(2 if decoder == "nvjpeg" else 1)
         self._tools = Tools(gpu, None, self._pillow, memory_format, plane_buffers=buffers)
         self._lanes: queue.LifoQueue[Lane] = queue.LifoQueue()
-        for _ in range(_IMAGE_LANES + VIDEO_LANES):
+        for _ in range(IMAGE_LANES + VIDEO_LANES):
             self._lanes.put(Lane(self._tools))
 
     def submit(self, groups: list[Group], outcome: Outcome) -> Future[Outcome]:

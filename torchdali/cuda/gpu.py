@@ -13,7 +13,7 @@ import torch
 
 from torchdali.core.draws import Ints
 from torchdali.cuda.fork import protect_children
-from torchdali.native import library
+from torchdali.native import driver, library
 
 
 def aligned(size: Any, unit: int) -> Any:
@@ -85,6 +85,12 @@ class Gpu:
         # NumPy copies on this thread, where torch would wake a thread on every core.
         staging.numpy()[:] = flat.numpy()
         return staging.to(self.device, non_blocking=True).view(tensor.dtype).view(tensor.shape)
+
+
+def why_torch_has_none() -> str | None:
+    """The cause and the remedy, if there is a GPU that this torch cannot use."""
+    mismatch = driver.torch_mismatch(torch.version.cuda) if driver.has_hardware() else None
+    return "There is a GPU, but {}.\n{}".format(*mismatch) if mismatch else None
 
 
 @functools.cache

@@ -17,6 +17,8 @@ from torchdali.native.abi import CONSTANTS, STRUCTS
 
 # Their standards fix every bit of the output. Those of MPEG-2 and MPEG-4 do not.
 CODECS = ("h264", "hevc", "vp9")
+NO_ENGINES = "this GPU has no video engines"
+_DEPTHS = (8, 10, 12)
 _SESSIONS_AN_ENGINE = 1.5  # 1 leaves the engines idle between runs, and 2 only costs CPU time
 
 
@@ -25,7 +27,7 @@ def refusal(video: Video) -> str | None:
     form = video.format
     if video.codec not in CODECS:
         return f"its codec is {video.codec}"
-    if form.depth not in (8, 10, 12) or (form.shift_x, form.shift_y) != (1, 1):
+    if form.depth not in _DEPTHS or (form.shift_x, form.shift_y) != (1, 1):
         return "it is not YUV 4:2:0 of 8, 10 or 12 bits"
     return None
 
@@ -38,7 +40,7 @@ class Nvdec:
         self._limits: dict[tuple[str, int], Any] = {}
         engines = self._limits_of("h264", 8)["engines"]
         if not engines:
-            raise RuntimeError("this GPU has no video engines")
+            raise RuntimeError(NO_ENGINES)
         self.description = f"NVDEC ({engines} engines)"
         self.sessions = int(_SESSIONS_AN_ENGINE * engines)
         self._idle: queue.LifoQueue[ctypes.c_void_p] = queue.LifoQueue()
@@ -54,6 +56,9 @@ class Nvdec:
             gpu.library.nvdec_limits(gpu.device.index, code, depth, limits.ctypes.data)
             self._limits[codec, depth] = limits
         return self._limits[codec, depth]
+
+    def depths(self, codec: str) -> list[int]:
+        return [depth for depth in _DEPTHS if self._limits_of(codec, depth)["engines"]]
 
     def takes(self, run: Run) -> bool:
         video, form = run.video, run.video.format

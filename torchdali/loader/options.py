@@ -12,12 +12,13 @@ from torch.utils.data import default_collate
 
 from torchdali.core.errors import BuildError
 from torchdali.cuda import decoders
-from torchdali.cuda.gpu import gpu_for
+from torchdali.cuda.gpu import gpu_for, why_torch_has_none
 from torchdali.loader.route import Route
 
 Device = torch.device | str | int | None
 _POLICIES = ("raise", "skip", "replace")
 _ON_GPU = ("cuda", "nvjpeg", "nvdec")
+_SLOW = "torchdali runs on the CPU, far more slowly."
 _FORMATS = (None, torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
 
 
@@ -43,11 +44,14 @@ def current_device(wanted: Device, decoder: str) -> torch.device:
     if device.type == "cpu":
         if decoder in _ON_GPU:
             raise RuntimeError(f'decoder="{decoder}" needs a CUDA device. Use decoder="auto".')
+        if wanted is None and (cause := why_torch_has_none()):
+            warnings.warn(f"{_SLOW} {cause}", stacklevel=2)
         return device
     if not torch.cuda.is_available():
         raise RuntimeError(
             f"device={wanted!r} is not available: torch finds no CUDA GPU. "
-            "Leave `device` out to use the CPU in that case."
+            "Leave `device` out to use the CPU in that case.\n"
+            f"{why_torch_has_none() or '`torchdali doctor` says what is missing.'}"
         )
     if device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
@@ -56,7 +60,7 @@ def current_device(wanted: Device, decoder: str) -> torch.device:
     except BuildError as error:
         if wanted is not None or decoder in _ON_GPU:
             raise
-        warnings.warn(f"torchdali runs on the CPU, far more slowly. {error}", stacklevel=2)
+        warnings.warn(f"{_SLOW} {error}", stacklevel=2)
         return torch.device("cpu")
     return device
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-# An installed package holds its sources, and a checkout has them beside it.
-CSRC = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
+from torchdali.native.sources import CSRC
 
 
 def _parse(header: str) -> tuple[dict[str, int], dict[str, np.dtype[Any]]]:

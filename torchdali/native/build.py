@@ -1,128 +1,151 @@
-"""Compiling csrc into one shared library, once, in the user's cache."""
+"""Compiling csrc into one shared library."""
 
 from __future__ import annotations
 
-import fcntl
-import hashlib
+import contextlib
+import glob
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
-import ninja
-
-from torchdali.core.cache import cache_folder
 from torchdali.core.errors import BuildError
-from torchdali.native.abi import CSRC
+from torchdali.native import diagnosis, resources, sources, stamp, steps, toolchain
+from torchdali.native.toolchain import OLDEST, Toolchain
 
-# Contraction is off because a fused multiply-add rounds differently from Pillow and torch.
-_FLAGS = ("-std=c++17", "-O3", "--fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden")
 _LIBRARY = "libtorchdali.so"
+_STRICT = ("-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror")
+# libstdc++ goes inside, hidden from the process's own. libgcc stays shared: glibc unwinds a thread
+# that exits with the shared one, and a second unwinder would abort.
+_PORTABLE = ("-Xcompiler=-static-libstdc++", "-Xlinker=--exclude-libs=ALL")
 
 
-def pip_cuda_folders() -> Iterator[Path]:
-    """The folders of NVIDIA's PyPI packages."""
-    for entry in sys.path:
-        yield from sorted(Path(entry).glob("nvidia/*"))
+def say(text: str) -> None:
+    print(f"torchdali: {text}", file=sys.stderr, flush=True)
 
 
-def find_nvcc() -> Path:
-    home, on_path = os.environ.get("CUDA_HOME"), shutil.which("nvcc")
-    candidates = [Path(home, "bin/nvcc")] if home else []
-    candidates += [Path(on_path)] if on_path else []
-    candidates += [folder / "bin/nvcc" for folder in (*pip_cuda_folders(), Path("/usr/local/cuda"))]
-    for candidate in candidates:
-        if os.access(candidate, os.X_OK):
-            return candidate
-    raise BuildError(
-        "nvcc was not found, and torchdali compiles its kernels at first GPU use.\n"
-        "Install a CUDA toolkit and set CUDA_HOME to it, or with CUDA 13 run: "
-        'pip install "cuda-toolkit[nvcc,cccl]"'
-    )
-
-
-def _ninja_file(nvcc: Path, flags: Sequence[str]) -> str:
-    def command(*words: object) -> str:
-        return shlex.join(map(str, words)).replace("$", "$$")
-
-    # Paths are relative to a link in the build folder, so none needs ninja's escapes.
-    sources = sorted(path.relative_to(CSRC) for path in CSRC.rglob("*.c*") if path.is_file())
-    # The toolkit from PyPI keeps its libraries in lib/, where nvcc does not look.
-    link = command(nvcc, "-shared", *flags, f"-L{nvcc.parent.parent / 'lib'}")
-    lines = [
-        f"rule compile\n  command = {command(nvcc, *flags)} -Icsrc -c $in -o $out",
-        f"rule link\n  command = {link} $in -o $out -ldl -lpthread",
-        *(f"build {source}.o: compile csrc/{source}" for source in sources),
-        f"build {_LIBRARY}: link {' '.join(f'{source}.o' for source in sources)}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def compile_library(target: Path, architecture: int, strict: bool = False) -> None:
-    """Builds for one compute capability, such as 90. `target` appears whole or not at all."""
-    flags = [*_FLAGS, "-Xcompiler=-ffp-contract=off", f"-arch=sm_{architecture}"]
-    if strict:
-        flags += ["-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
-    nvcc = find_nvcc()
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        folder = Path(scratch)
-        (folder / "csrc").symlink_to(CSRC)
-        (folder / "build.ninja").write_text(_ninja_file(nvcc, flags), encoding="utf-8")
-        program = shutil.which("ninja", path=ninja.BIN_DIR) or "ninja"
-        result = subprocess.run(
-            [program, "-j", str(min(4, len(os.sched_getaffinity(0))))],
-            cwd=folder,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-        if result.returncode != 0:
-            log = target.with_suffix(".log")
-            log.write_text(result.stdout, encoding="utf-8")
-            raise BuildError(
-                f"{nvcc} could not compile torchdali's kernels: {_first_error(result.stdout)}\n"
-                f"It needs a g++ that it supports, and to know sm_{architecture}. "
-                f"CUDA_HOME selects another toolkit. The log is {log}."
-            )
-        os.replace(folder / _LIBRARY, target)
-
-
-def _first_error(log: str) -> str:
-    lines = [line.strip() for line in log.splitlines() if "-Xcompiler" not in line]
-    marks = ("error", "fatal", "no such file", "not found")
-    return next((line for line in lines if any(m in line.lower() for m in marks)), "see the log")
-
-
-def _fingerprint(architecture: int) -> str:
-    digest = hashlib.sha256(repr((_FLAGS, architecture)).encode())
-    for path in sorted(CSRC.rglob("*")):
-        if path.suffix in (".h", ".cpp", ".cu"):
-            digest.update(f"{path.relative_to(CSRC)}\0".encode() + path.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-def cached_library(architecture: int) -> Path:
-    cache = cache_folder()
-    target = cache / f"sm{architecture}-{_fingerprint(architecture)}.so"
-    if target.exists():
-        return target
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        with open(target.with_suffix(".lock"), "w") as lock:
-            # The kernel drops this lock with its process, so a killed build leaves none behind.
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not target.exists():
-                find_nvcc()
-                print(f"torchdali: compiling kernels for sm_{architecture}", file=sys.stderr)
-                compile_library(target, architecture)
-    except OSError as error:
+def stamp_for(tools: Toolchain, architectures: Sequence[int]) -> stamp.Stamp:
+    """No architectures stands for all that this nvcc knows."""
+    chosen = sorted(set(architectures)) or [n for n in tools.nvcc.architectures if n >= OLDEST]
+    if not chosen:
         raise BuildError(
-            f"torchdali cannot build its kernels in {cache}: {error}.\n"
-            "Set XDG_CACHE_HOME to a folder that you can write to."
-        ) from error
-    return target
+            f"{tools.nvcc} does not list the GPUs that it compiles for.\n"
+            "Name yours, as in `torchdali build --arch 90`, or set CUDA_HOME to another toolkit."
+        )
+    made_of = sources.fingerprint(), tools.fingerprint, tools.nvcc.cuda
+    return stamp.Stamp(*made_of, tuple(chosen), for_all=not architectures)
+
+
+def _plan(
+    tools: Toolchain, wanted: stamp.Stamp, names: Sequence[str], added: Sequence[str]
+) -> tuple[list[steps.Step], steps.Step]:
+    targets = [f"-gencode=arch=compute_{one},code=sm_{one}" for one in wanted.architectures]
+    if wanted.for_all:
+        newest = wanted.architectures[-1]
+        targets.append(f"-gencode=arch=compute_{newest},code=compute_{newest}")
+    nvcc = [str(tools.nvcc.path), f"-ccbin={tools.cxx}", *sources.FLAGS, *targets, *added]
+    # nvcc passes paths to a shell, so all of ours are relative. The slow files start first.
+    units = sorted((name for name in names if name[-2:] != ".h"), key=lambda n: n[-3:] != ".cu")
+    objects = [f"csrc/{name}.o" for name in units]
+    compiling = [
+        steps.Step(name, [*nvcc, "-Icsrc", "-c", f"csrc/{name}", "-o", output])
+        for name, output in zip(units, objects, strict=True)
+    ]
+    link = [*nvcc, "-shared", "-Llib", *objects, "-o", _LIBRARY, "-ldl", "-lpthread"]
+    return compiling, steps.Step("library", link)
+
+
+def _lay_out(folder: Path, tools: Toolchain) -> list[str]:
+    files = sources.files()
+    for name, data in files.items():
+        (path := folder / "csrc" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    # The toolkit from PyPI keeps its libraries in lib/, where nvcc does not look.
+    (folder / "lib").mkdir()
+    for name in ("libcudart_static.a", "libcudadevrt.a"):
+        if (archive := tools.nvcc.path.parent.parent / "lib" / name).exists():
+            shutil.copyfile(archive, folder / "lib" / name)
+    return list(files)
+
+
+class _Report:
+    """The progress on the screen, and the log."""
+
+    def __init__(self, log: Path, total: int) -> None:
+        self._log, self._total, self._start = log, total, time.monotonic()
+        self._ended: list[steps.Step] = []
+
+    def add(self, step: steps.Step) -> None:
+        if step.status is not None:
+            self._ended.append(step)
+            self.saved()
+        state = {None: "still compiling ", 0: ""}.get(step.status, "failed: ")
+        seconds = time.monotonic() - self._start
+        say(f"[{len(self._ended):2}/{self._total}] {seconds:3.0f} s  {state}{step.name}")
+
+    def saved(self) -> Path | None:
+        parts = (f"$ {shlex.join(s.command)}\n{s.text}status {s.status}\n\n" for s in self._ended)
+        try:
+            self._log.write_text("".join(parts), "utf-8", "replace")
+        except OSError:
+            return None
+        return self._log
+
+
+def compile_library(
+    target: Path,
+    tools: Toolchain,
+    wanted: stamp.Stamp,
+    jobs: int | None = None,
+    added: Sequence[str] = (),
+) -> None:
+    """`target` appears whole or not at all, with the log beside it."""
+    jobs, log = jobs or resources.jobs(), target.with_suffix(".log")
+    say(f"building its kernels for {wanted.targets} with {tools.nvcc}, {jobs} at a time")
+    say(f"the log is {log}")
+    folder = Path(tempfile.mkdtemp(".scratch", f"{target.stem}.", target.parent))
+    try:
+        compiling, link = _plan(tools, wanted, _lay_out(folder, tools), added)
+        report = _Report(log, len(compiling) + 1)
+        failed = _failure(compiling, folder, jobs, report) or _failure([link], folder, 1, report)
+        if not failed and (folder / _LIBRARY).exists():
+            stamp.append(wanted, folder / _LIBRARY)
+            os.replace(folder / _LIBRARY, target)
+            return
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    # On a full disk, there is room for the log only now.
+    raise BuildError(diagnosis.of_step(failed or link, tools, target.parent, report.saved()))
+
+
+def compile_strictly(target: str) -> None:
+    """With warnings as errors."""
+    tools = toolchain.find([90], None)
+    compile_library(Path(target).absolute(), tools, stamp_for(tools, [90]), added=_STRICT)
+
+
+def compile_for_wheel(target: Path) -> None:
+    tools = toolchain.find((), None)
+    compile_library(target.absolute(), tools, stamp_for(tools, ()), added=_PORTABLE)
+    target.with_suffix(".log").unlink()
+
+
+def _failure(
+    planned: list[steps.Step], folder: Path, jobs: int, report: _Report
+) -> steps.Step | None:
+    with contextlib.closing(steps.run(planned, folder, jobs)) as running:
+        for step in running:
+            report.add(step)
+            if step.status:
+                return step
+    return None
+
+
+def remove_leftovers(target: Path) -> None:
+    """Those of killed builds. Nobody else may be building `target`."""
+    for folder in target.parent.glob(f"{glob.escape(target.stem)}.*.scratch"):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -14,8 +14,9 @@ import torch
 import torchvision
 
 from torchdali.core.errors import BuildError
+from torchdali.native import supply
 from torchdali.native.abi import CONSTANTS
-from torchdali.native.build import cached_library, pip_cuda_folders
+from torchdali.native.toolchain import pip_cuda_folders
 
 Allocate = ctypes.CFUNCTYPE(c_void_p, c_size_t, c_int64, c_void_p)
 Release = ctypes.CFUNCTYPE(None, c_void_p)
@@ -45,12 +46,7 @@ class Library:
     """`library.read(...)` calls `td_read`. A failed status becomes an exception."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            self._handle = ctypes.CDLL(str(path))
-        except OSError as error:
-            raise BuildError(
-                f"{path} does not load: {error}.\nDelete it, and it is built again."
-            ) from error
+        self._handle = supply.opened(path)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _SIGNATURES:
@@ -71,7 +67,7 @@ class Library:
 def _attempt(architecture: int) -> Library | str:
     """A failure is kept too, or every epoch would run the compiler again."""
     try:
-        return Library(cached_library(architecture))
+        return Library(supply.library_for([architecture]).path)
     except BuildError as error:
         return str(error)
 

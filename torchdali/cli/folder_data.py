@@ -1,4 +1,4 @@
-"""The datasets that `torchdali preview` makes of a folder."""
+"""The datasets that `torchdali preview` and `torchdali bench` make of a folder."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import torch
 from torchvision import tv_tensors
 from torchvision.datasets.folder import is_image_file
 
-from torchdali.cli.recipes import UsageError
+from torchdali.core.errors import UsageError
 from torchdali.datasets import CocoDetection, ImageList, VideoFolder
 from torchdali.datasets._coco import Size
 from torchdali.datasets._coco_file import has_outline
@@ -23,9 +23,9 @@ Names = dict[Any, str]  # of the labels
 
 
 def from_folders(
-    root: Path, transform: Callable[..., Any], count: int, clip_len: int, stride: int
+    root: Path, transform: Callable[..., Any], most: tuple[int, int], clip_len: int, stride: int
 ) -> tuple[Any, Names]:
-    """At most `count` of the files, so that a large folder of videos is not indexed."""
+    """At most so many images, or so many videos, so that a large folder is not indexed."""
     files = [below + name for below, names in walk(str(root)) for name in names]
     videos, images = (list(filter(test, files)) for test in (is_video_name, is_image_file))
     # Videos often have a thumbnail each.
@@ -35,7 +35,7 @@ def from_folders(
     # A file outside the class folders goes by its own name.
     tops = {file: (os.sep not in file, file.split(os.sep)[0]) for file in files}
     ids = {top: number for number, top in enumerate(sorted(set(tops.values())))}
-    chosen = random.sample(files, min(count, len(files)))
+    chosen = random.sample(files, min(most[files is videos], len(files)))
     paths, labels = [root / file for file in chosen], [ids[tops[file]] for file in chosen]
     names = {number: name for (_, name), number in ids.items()}
     if files is images:

@@ -1,0 +1,151 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests import emulation
+from torchdali.cli import main
+from torchdali.cli.doctor import checks, decodes
+from torchdali.cuda import nvdec
+
+
+def examined(machine, torch_is="raise ImportError('libcudnn.so.9: cannot open it')", **others):
+    """By default torch is broken, which also makes the doctor quick."""
+    for name, text in {"torch": torch_is, **others}.items():
+        (machine.root / f"{name}.py").write_text(text)
+    result = subprocess.run(
+        [sys.executable, "-m", "torchdali", "doctor", "--json"],
+        env=machine.environment,
+        cwd=machine.root,
+        capture_output=True,
+        text=True,
+    )
+    report = json.loads(result.stdout)
+    found = {check.pop("name"): check for check in report["checks"]}
+    assert list(found) == list(checks.CHECKS)
+    assert all(one["remedy"] for one in found.values() if one["status"] in ("failed", "warning"))
+    failed = any(one["status"] == "failed" for one in found.values())
+    assert report["ok"] is not failed and result.returncode == failed
+    return found
+
+
+@pytest.mark.parametrize(
+    ("torch_is", "detail"),
+    [
+        ("print('noise'); raise OSError('libcudnn.so.9: cannot open it')", "OSError: libcudnn"),
+        ("import os; os.kill(os.getpid(), 4)", "ends the process (Illegal instruction)"),
+        ("raise SystemExit(0)", "ends the process (exit status 0)"),
+        ("import signal, time; assert signal.alarm(1); time.sleep(100)", "it hangs"),
+    ],
+)
+def test_it_answers_when_torch_does_not_import(machine, torch_is, detail):
+    found = examined(machine, torch_is)
+    assert found["torch"]["status"] == "failed" and detail in found["torch"]["detail"]
+    assert "pytorch.org" in found["torch"]["remedy"]
+    assert found["torchvision"] == {"status": "skipped", "detail": "see torch", "remedy": ""}
+    assert found["GPU"]["detail"] == "2 x Stand-in (sm_90)"
+    assert "CUDA 13.0" in found["driver"]["detail"]
+    assert str(machine.libraries()[0]) in found["library"]["detail"]
+    assert {found[name]["status"] for name in ("PyAV", "compiler", "library")} == {"ok"}
+
+
+def test_other_commands_point_to_it(machine):
+    (machine.root / "torch.py").write_text("raise ImportError('no libcudnn')")
+    result = machine.run("demo")
+    assert result.returncode == 1 and "no libcudnn\nFor the remedy, run: torchdali doctor" in (
+        result.stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("driver", "name", "status", "words"),
+    [
+        ({"cuda": 0, "status": 34}, "driver", "failed", "stubs"),
+        ({"status": 803}, "GPU", "failed", "Reboot"),
+        ({"status": 999}, "GPU", "failed", "nvidia-smi"),
+        ({"status": -1}, "GPU", "failed", "nvidia-smi"),
+        ({"status": 100}, "GPU", "warning", "--gpus all"),
+    ],
+)
+def test_a_driver_in_trouble(machine, driver, name, status, words):
+    machine.gpu(90, **driver)
+    found = examined(machine)
+    assert found[name]["status"] == status and words in found[name]["remedy"]
+    assert found["NVDEC"]["status"] == "skipped"
+
+
+def test_a_torch_for_another_driver_a_broken_pyav_and_a_failed_build(machine):
+    machine.gpu(90, cuda=12040)
+    machine.nvcc("echo 'a.h:1: fatal error: cmath: No such file'; exit 1", release="12.4")
+    torch_is = "class version: cuda = '13.0'\n__version__ = '2.14'"
+    found = examined(machine, torch_is, av="import libavcodec")
+    assert "580 or newer" in found["torch CUDA"]["remedy"]
+    assert found["PyAV"]["remedy"] == "pip install --force-reinstall av"
+    assert "cmath" in found["library"]["detail"] and "Log: " in found["library"]["detail"]
+    assert "build-essential" in found["library"]["remedy"]
+
+
+def test_a_built_library_needs_no_compiler(machine):
+    machine.environment["NVCC_CCBIN"] = "no-such-compiler"
+    assert examined(machine)["compiler"]["status"] == "failed"
+    del machine.environment["NVCC_CCBIN"]
+    machine.build()
+    machine.environment["NVCC_CCBIN"] = "no-such-compiler"
+    found = examined(machine)
+    assert found["compiler"]["status"] == found["library"]["status"] == "ok"
+
+
+def test_this_machine_is_well(capsys):
+    assert main(["doctor"]) == 0
+    printed = capsys.readouterr().out
+    assert f"ok       torch       {torch.__version__}" in printed
+    assert "Pillow decodes 5 kinds of JPEG exactly" in printed and "PyAV decodes h264" in printed
+
+
+@pytest.mark.gpu
+def test_every_path_decodes_on_a_gpu(capsys):
+    assert main(["doctor", "--json"]) == 0
+    found = {check["name"]: check for check in json.loads(capsys.readouterr().out)["checks"]}
+    assert {check["status"] for check in found.values()} == {"ok"}
+    assert "exactly" in found["GPU images"]["detail"] and "nvJPEG" in found["nvJPEG"]["detail"]
+    assert found["NVDEC"]["detail"].count("a clip equals PyAV's") == len(nvdec.CODECS)
+
+
+@pytest.fixture
+def tried(monkeypatch, host_gpu):
+    emulation.emulate(monkeypatch, host_gpu)
+    monkeypatch.setattr(decodes, "gpu_for", lambda _: host_gpu)
+    well = dict.fromkeys(checks.CHECKS, "ok")
+    return lambda name: checks.finding_of(checks.CHECKS[name], well)
+
+
+def test_the_trials_of_an_emulated_gpu(tried):
+    assert tried("GPU images").status == "ok"
+    video = tried("NVDEC")
+    assert video.status == "ok" and "hevc of 8, 10, 12 bits: a clip equals" in video.detail
+    assert "only 2 of 5" in tried("nvJPEG").detail  # the stand-in takes no more
+
+
+def test_wrong_pixels_are_found(tried, monkeypatch):
+    monkeypatch.setattr(emulation, "write_plane", lambda *_: None)
+    assert "levels away from Pillow's" in tried("nvJPEG").detail
+    monkeypatch.setattr(emulation.HostNvdec, "decode", lambda *_: None)
+    assert tried("NVDEC")[:2] == ("failed", "NVDEC emulated gives other pixels than PyAV for h264")
+    clip = decodes.EncodedClip
+    monkeypatch.setattr(decodes, "EncodedClip", lambda path, _: clip(path, [1, 7, 11]))
+    assert tried("CPU video").status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("problem", "status", "remedy"),
+    [
+        ("libnvcuvid.so.1: cannot open it", "failed", "CAPABILITIES=compute,utility,video"),
+        (nvdec.NO_ENGINES, "warning", "PyAV decodes instead"),
+    ],
+)
+def test_no_video_engines(tried, monkeypatch, problem, status, remedy):
+    monkeypatch.setattr(nvdec, "_open", lambda _: problem)
+    finding = tried("NVDEC")
+    assert finding.status == status and problem in finding.detail and remedy in finding.remedy

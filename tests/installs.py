@@ -1,0 +1,137 @@
+"""Each way of installing, run from outside the checkout. `make test-install` names this file.
+
+It needs the files of `make wheel`, git, a compiler, and an index that has setuptools. Each case has
+a new environment, which borrows torch and the other requirements from this one.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+
+
+def only(pattern):
+    (found,) = ROOT.glob(f"dist/{pattern}")
+    return found
+
+
+class Place:
+    def __init__(self, folder, cache, user_site=False):
+        self.folder, self.home = folder, folder / "an environment"
+        venv.create(self.home, system_site_packages=user_site)
+        (self.site,) = self.home.glob("lib/python*/site-packages")
+        borrowed = [
+            entry for entry in sys.path if entry and Path(entry).resolve() != ROOT.resolve()
+        ]
+        (self.site / "borrowed.pth").write_text("\n".join(borrowed))
+        self.environment = {
+            **{name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+            "XDG_CACHE_HOME": str(cache),
+            "PYTHONUSERBASE": str(folder / "user"),
+        }
+
+    def run(self, *command):
+        result = subprocess.run(
+            command, cwd=self.folder, env=self.environment, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def python(self, *arguments):
+        return self.run(self.home / "bin/python", *arguments)
+
+    def install(self, *arguments):
+        self.python("-m", "pip", "install", "--no-deps", "--ignore-installed", *arguments)
+
+    def does_the_main_job(self, below):
+        """Gives the doctor's findings."""
+        report = json.loads(self.python("-m", "torchdali", "doctor", "--json"))
+        found = {check["name"]: check["detail"] for check in report["checks"]}
+        assert f": {below}" in found["torchdali"]
+        demo = self.python("-m", "torchdali", "demo", "--seconds", "0")
+        assert demo.count("images/s") == 2 and (self.folder / "torchdali-demo.png").exists()
+        assert demo.count("on cuda:0" if torch.cuda.is_available() else "on cpu") == 2
+        return found
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("a cache")
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """The sdist's files, which are a checkout's without the tests and docs."""
+    subprocess.run(["tar", "-xf", only("*.tar.gz"), "-C", tmp_path], check=True)
+    return next(tmp_path.glob("torchdali-*")).rename(tmp_path / "a checkout")
+
+
+def test_the_wheel_is_small_for_any_python_and_holds_every_architecture(tmp_path):
+    wheel = only("*.whl")
+    assert "-py3-none-manylinux" in wheel.name and wheel.stat().st_size < 20e6
+    shutil.unpack_archive(wheel, tmp_path, "zip")
+    (library,) = tmp_path.rglob("*.so")
+    needed = subprocess.check_output(["readelf", "-d", library], text=True)
+    assert "libc.so" in needed and not re.search(r"libstdc|libcuda|libpython|PATH", needed)
+    exported = subprocess.check_output(["nm", "-DC", "--defined-only", library], text=True)
+    assert "td_decode" in exported and not re.search(r"__cxa_|\bcuda[A-Z]", exported)
+    words = re.findall(rb"-arch (sm_\d+) ", library.read_bytes())
+    assert {b"sm_75", b"sm_90", b"sm_120"} <= set(words)
+
+
+def test_the_wheel_runs_without_a_compiler_and_leaves_nothing(tmp_path):
+    place = Place(tmp_path, tmp_path / "cache")
+    before = set(place.home.rglob("*"))
+    place.install(only("*.whl"))
+    place.environment.update(PATH="/nowhere", NVCC_CCBIN="/nowhere")
+    assert "prebuilt for sm_75" in place.run(place.home / "bin/torchdali", "build")
+    assert "prebuilt for sm_75" in place.does_the_main_job(place.site)["library"]
+    assert not list(tmp_path.glob("cache/torchdali/*.so"))
+    place.python("-m", "pip", "uninstall", "-y", "torchdali")
+    assert set(place.home.rglob("*")) == before
+
+
+@pytest.mark.parametrize("way", ["sdist", "git", "user", "target", "editable"])
+def test_from_source(tmp_path, cache, checkout, way):
+    (outside := tmp_path / "outside").mkdir()
+    place = Place(outside, cache, user_site=way == "user")
+    below = {"user": outside / "user", "target": outside / "target", "editable": checkout}
+    if way == "git":
+        author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+        for words in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
+            place.run("git", "-C", checkout, *words)
+    if way == "target":
+        place.environment["PYTHONPATH"] = str(below[way])
+    place.install(
+        *{
+            "sdist": [only("*.tar.gz")],
+            "git": [f"git+{checkout.as_uri()}"],
+            "user": ["--user", checkout],
+            "target": ["--target", outside / "target", checkout],
+            "editable": ["-e", checkout],
+        }[way]
+    )
+    if way != "editable":
+        shutil.rmtree(checkout)
+    place.python("-m", "torchdali", "build", *([] if torch.cuda.is_available() else ["--arch=90"]))
+    assert "built here" in place.does_the_main_job(below.get(way, place.site))["library"]
+    # Every way ships the same sources, so all share one library.
+    assert len(list(cache.glob("torchdali/*.so"))) == 1
+
+
+def test_an_earlier_builds_files_are_not_shipped(tmp_path, cache, checkout):
+    (stale := checkout / "build/lib/torchdali/csrc/deleted.cpp").parent.mkdir(parents=True)
+    stale.touch()
+    place = Place(tmp_path, cache)
+    place.install(checkout)
+    shipped = {path.name for path in place.site.glob("torchdali/csrc/*.cpp")}
+    assert shipped == {"error.cpp"}

@@ -39,6 +39,8 @@ WHEEL_CXX ?= $(if $(and $(shell command -v micromamba),$(filter x86_64,$(shell u
 
 $(OLD_CXX):
 	micromamba create -q -y -p ./build/glibc-2.17 --override-channels -c conda-forge gxx_impl_linux-64=12 sysroot_linux-64=2.17
+	@# It would write its own folder into the library's search path.
+	sed -i 's/-rpath [^}]*//' build/glibc-2.17/lib/gcc/*/*/specs
 
 # The wheel is built from the sdist. auditwheel finds the oldest glibc that it runs on, and tags it.
 wheel: $(TEST_SETUP) $(filter $(OLD_CXX),$(WHEEL_CXX))

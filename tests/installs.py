@@ -8,15 +8,23 @@ import json
 import os
 import re
 import shutil
+import struct
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
+from torchdali.cuda.decoders import example
+from torchdali.native import toolchain
+from torchdali.native.abi import CONSTANTS, STRUCTS
+from torchdali.native.library import Library
+
 ROOT = Path(__file__).parent.parent
+ARCHITECTURE = [] if torch.cuda.is_available() else ["--arch=90"]
 
 
 def only(pattern):
@@ -29,9 +37,7 @@ class Place:
         self.folder, self.home = folder, folder / "an environment"
         venv.create(self.home, system_site_packages=user_site)
         (self.site,) = self.home.glob("lib/python*/site-packages")
-        borrowed = [
-            entry for entry in sys.path if entry and Path(entry).resolve() != ROOT.resolve()
-        ]
+        borrowed = [entry for entry in sys.path if any(Path(entry).glob("*.dist-info"))]
         (self.site / "borrowed.pth").write_text("\n".join(borrowed))
         self.environment = {
             **{name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
@@ -75,6 +81,18 @@ def checkout(tmp_path):
     return next(tmp_path.glob("torchdali-*")).rename(tmp_path / "a checkout")
 
 
+def fat_binaries(data):
+    """What each of NVIDIA's containers in a library holds."""
+    for start in re.finditer(re.escape(struct.pack("<IHH", 0xBA55ED50, 1, 16)), data):
+        at, held = start.end() + 8, set()
+        end = at + struct.unpack_from("<Q", data, start.end())[0]
+        while at < end:
+            kind, header, size, architecture = struct.unpack_from("<H2xIQ12xI", data, at)
+            held.add(("PTX" if kind == 1 else "code", architecture))
+            at += header + size
+        yield held
+
+
 def test_the_wheel_is_small_for_any_python_and_holds_every_architecture(tmp_path):
     wheel = only("*.whl")
     assert "-py3-none-manylinux" in wheel.name and wheel.stat().st_size < 20e6
@@ -83,9 +101,25 @@ def test_the_wheel_is_small_for_any_python_and_holds_every_architecture(tmp_path
     needed = subprocess.check_output(["readelf", "-d", library], text=True)
     assert "libc.so" in needed and not re.search(r"libstdc|libcuda|libpython|PATH", needed)
     exported = subprocess.check_output(["nm", "-DC", "--defined-only", library], text=True)
-    assert "td_decode" in exported and not re.search(r"__cxa_|\bcuda[A-Z]", exported)
-    words = re.findall(rb"-arch (sm_\d+) ", library.read_bytes())
-    assert {b"sm_75", b"sm_90", b"sm_120"} <= set(words)
+    assert "td_decode" in exported and all(" td_" in line for line in exported.splitlines())
+    known = [one for one in toolchain.find_nvcc().architectures if one >= 75]
+    expected = {*(("code", one) for one in known), ("PTX", max(known))}
+    with_kernels = [held for held in fat_binaries(library.read_bytes()) if held == expected]
+    assert len(with_kernels) == len(list(ROOT.glob("csrc/*/*.cu")))
+
+
+def test_the_wheels_own_cpp_runtime_works_beside_torchs(tmp_path):
+    """Its threads read files, and its exceptions become errors."""
+    shutil.unpack_archive(only("*.whl"), tmp_path, "zip")
+    library = Library(next(tmp_path.rglob("*.so")))
+    data = np.frombuffer(example("420"), np.uint8)
+    files = np.zeros(64, STRUCTS["TdFile"])
+    files["source"], files["source_size"] = data.ctypes.data, len(data)
+    buffer = np.empty(CONSTANTS["MAX_FILE_BYTES"], np.uint8)
+    library.read(files.ctypes.data, len(files), buffer.ctypes.data, len(buffer), 4)
+    assert set(files["layout"]) == {CONSTANTS["420"]} and set(files["width"]) == {75}
+    with pytest.raises(RuntimeError, match="nowhere: cannot open"):
+        library.nvjpeg_open(b"/nowhere")
 
 
 def test_the_wheel_runs_without_a_compiler_and_leaves_nothing(tmp_path):
@@ -122,10 +156,23 @@ def test_from_source(tmp_path, cache, checkout, way):
     )
     if way != "editable":
         shutil.rmtree(checkout)
-    place.python("-m", "torchdali", "build", *([] if torch.cuda.is_available() else ["--arch=90"]))
+    place.python("-m", "torchdali", "build", *ARCHITECTURE)
     assert "built here" in place.does_the_main_job(below.get(way, place.site))["library"]
     # Every way ships the same sources, so all share one library.
     assert len(list(cache.glob("torchdali/*.so"))) == 1
+
+
+def test_the_toolchain_extra_needs_no_system_toolkit(tmp_path):
+    """Here torch's CUDA runtime lies in another folder than the extra's nvcc, as with --user."""
+    place = Place(tmp_path, tmp_path / "a cache")
+    place.python("-m", "pip", "install", f"torchdali[toolchain] @ {only('*.tar.gz').as_uri()}")
+    (tmp_path / "bin").mkdir()
+    for name in ("g++", "gcc", "as", "ld"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    place.environment.update(PATH=str(tmp_path / "bin"), CUDA_HOME="")
+    place.python("-m", "torchdali", "build", *ARCHITECTURE)
+    found = place.does_the_main_job(place.site)
+    assert "/nvidia/cu" in found["compiler"] and "built here" in found["library"]
 
 
 def test_an_earlier_builds_files_are_not_shipped(tmp_path, cache, checkout):

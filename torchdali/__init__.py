@@ -1,11 +1,12 @@
 """A PyTorch data loader that decodes and augments on the GPU."""
 
+import gc as _gc
 import importlib as _importlib
 import os as _os
 import sys as _sys
 import typing as _typing
 
-if _typing.TYPE_CHECKING or "torch" in _sys.modules:
+if _typing.TYPE_CHECKING:
     from torchdali import datasets, labels, ops, transforms
     from torchdali.core.errors import AnnotationError, BuildError, DecodeError
     from torchdali.datasets._deferred import defer
@@ -57,14 +58,32 @@ _HOMES = {
     "wrap": "loader.wrapping",
 }
 
+
+def _fetch(name: str) -> _typing.Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'torchdali' has no attribute {name!r}")
+    module = _importlib.import_module(f"torchdali.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
+    return globals()[name]
+
+
+def _fetch_all() -> None:
+    # An import makes no garbage, and a collection that it sets off walks all of torch's objects.
+    was_collecting = _gc.isenabled()
+    _gc.disable()
+    try:
+        for name in __all__:
+            _fetch(name)
+    finally:
+        if was_collecting:
+            _gc.enable()
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 if not _typing.TYPE_CHECKING:  # which would then accept any misspelt name
-
-    def __getattr__(name: str) -> _typing.Any:
-        if name not in __all__:
-            raise AttributeError(f"module 'torchdali' has no attribute {name!r}")
-        module = _importlib.import_module(f"torchdali.{_HOMES.get(name, name)}")
-        globals()[name] = getattr(module, name) if name in _HOMES else module
-        return globals()[name]
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+    __getattr__ = _fetch
+if "torch" in _sys.modules:
+    _fetch_all()

@@ -13,12 +13,12 @@ from torchdali.native import driver
 
 IMAGES = [td.EncodedImage(example("444"))]
 IMPORT = """
-import sys
+import gc, sys
 {first}
 started = []
 sys.addaudithook(lambda event, what: event == "subprocess.Popen" and started.append(what))
 import torchdali
-assert ("torch" in sys.modules) == {has_torch}
+assert ("torch" in sys.modules) == {has_torch} and gc.isenabled()
 assert set(torchdali.__all__) <= set(dir(torchdali)) and not hasattr(torchdali, "nothing")
 found = {{name: getattr(torchdali, name) for name in sorted(torchdali.__all__, reverse=True)}}
 assert all(value.__name__.endswith(name) for name, value in found.items())

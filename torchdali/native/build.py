@@ -21,7 +21,7 @@ _LIBRARY = "libtorchdali.so"
 _STRICT = ("-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror")
 # libstdc++ goes inside, hidden from the process's own. libgcc stays shared: glibc unwinds a thread
 # that exits with the shared one, and a second unwinder would abort.
-_PORTABLE = ("-Xcompiler=-static-libstdc++", "-Xlinker=--exclude-libs=ALL")
+_PORTABLE = ("-Xcompiler=-static-libstdc++", "-Xlinker=--version-script=exports,--strip-debug")
 
 
 def say(text: str) -> None:
@@ -48,6 +48,7 @@ def _plan(
         newest = wanted.architectures[-1]
         targets.append(f"-gencode=arch=compute_{newest},code=compute_{newest}")
     nvcc = [str(tools.nvcc.path), f"-ccbin={tools.cxx}", *sources.FLAGS, *targets, *added]
+    nvcc += [f"-Iinclude{number}" for number in range(1, len(tools.nvcc.folders))]
     # nvcc passes paths to a shell, so all of ours are relative. The slow files start first.
     units = sorted((name for name in names if name[-2:] != ".h"), key=lambda n: n[-3:] != ".cu")
     objects = [f"csrc/{name}.o" for name in units]
@@ -61,14 +62,18 @@ def _plan(
 
 def _lay_out(folder: Path, tools: Toolchain) -> list[str]:
     files = sources.files()
+    (folder / "exports").write_text("{ global: td_*; local: *; };")
     for name, data in files.items():
         (path := folder / "csrc" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
     # The toolkit from PyPI keeps its libraries in lib/, where nvcc does not look.
     (folder / "lib").mkdir()
-    for name in ("libcudart_static.a", "libcudadevrt.a"):
-        if (archive := tools.nvcc.path.parent.parent / "lib" / name).exists():
-            shutil.copyfile(archive, folder / "lib" / name)
+    for number, part in reversed(list(enumerate(tools.nvcc.folders))):
+        for name in ("libcudart_static.a", "libcudadevrt.a"):
+            if (part / "lib" / name).exists():
+                shutil.copyfile(part / "lib" / name, folder / "lib" / name)
+        if number:
+            (folder / f"include{number}").symlink_to(part / "include")
     return list(files)
 
 

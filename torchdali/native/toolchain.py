@@ -32,6 +32,13 @@ class Nvcc:
     cuda: Version | None
     architectures: tuple[int, ...]
 
+    @property
+    def folders(self) -> list[Path]:
+        """Its toolkit's. With --user or --target, pip may have put a part beside torch."""
+        own, from_pip = self.path.parent.parent, [one.absolute() for one in pip_cuda_folders()]
+        kin = [one for one in from_pip if one.name == own.name] if own in from_pip else []
+        return list(dict.fromkeys([own, *kin]))
+
     def __str__(self) -> str:
         return f"nvcc {dotted(self.cuda)} ({self.path})" if self.cuda else str(self.path)
 

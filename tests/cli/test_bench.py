@@ -64,6 +64,13 @@ def test_a_slow_stage_on_the_gpu(folder, capsys, monkeypatch, kernel_device, sta
     assert measured(capsys, folder)["slowest"] == stage
 
 
+def test_planning_is_not_shared_between_threads(folder, capsys, monkeypatch, kernel_device):
+    monkeypatch.setattr(lane, "Plan", slowed(lane.Plan))
+    monkeypatch.setattr(reader.Reader, "_read", slowed(reader.Reader._read))
+    costs = measured(capsys, folder)["stage_ms"]
+    assert costs["augment"] > 1.5 * costs["read"]
+
+
 @pytest.mark.parametrize(
     ("stage", "owner", "name"), [("read", stages.Path, "read_bytes"), ("decode", Image, "open")]
 )
@@ -91,6 +98,15 @@ def test_bad_files_are_left_out_and_named(folder, capsys):
     files[0].write_text("no picture")
     assert main(["bench", str(folder), *QUICK]) == 1
     assert "too few files" in capsys.readouterr().err
+
+
+def test_a_worker_that_is_killed(folder, capsys, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("DataLoader worker (pid(s) 7) exited unexpectedly")
+
+    monkeypatch.setattr("torchdali.cli.bench.rate", fail)
+    assert main(["bench", str(folder)]) == 1
+    assert "--shm-size" in capsys.readouterr().err
 
 
 def test_bad_arguments(folder, capsys):

@@ -74,6 +74,7 @@ def test_a_driver_in_trouble(machine, driver, name, status, words):
     found = examined(machine)
     assert found[name]["status"] == status and words in found[name]["remedy"]
     assert found["NVDEC"]["status"] == "skipped"
+    assert (found["compiler"]["status"], found["library"]["status"]) == ("ok", "warning")
 
 
 def test_a_torch_for_another_driver_a_broken_pyav_and_a_failed_build(machine):

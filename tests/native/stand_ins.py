@@ -56,7 +56,7 @@ class Machine:
         (self.root / "tmp").mkdir(parents=True)
         self.environment = {
             "PATH": str(self.bin),
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', '')}".rstrip(":"),
             "CUDA_HOME": str(self.toolkit),
             "XDG_CACHE_HOME": str(self.cache.parent),
             "TMPDIR": str(self.root / "tmp"),

@@ -50,6 +50,19 @@ def test_the_key_is_the_sources_the_compilers_the_flags_and_the_architecture(mac
         assert len(machine.compiled()) == len(machine.libraries()) == count
 
 
+def test_a_library_built_ahead_serves_where_the_compiler_fails(machine):
+    ahead = machine.build().stdout
+    machine.gxx("16.1.0")
+    machine.nvcc("echo 'error: unsupported GNU version!'; exit 1")
+    assert machine.build().stdout == ahead
+
+
+def test_a_cache_that_is_deleted_during_the_build(machine):
+    machine.nvcc(f"rm -r {shlex.quote(str(machine.cache))}; exit 1")
+    cause, remedy = machine.error("--jobs", "1")
+    assert "was deleted" in cause and "again" in remedy
+
+
 def eight_ranks(machine, then):
     go = held(machine, then)
     ranks = [machine.start("build", "--jobs", "1") for _ in range(8)]
@@ -98,7 +111,7 @@ def test_an_interrupt_leaves_no_compiler_running(machine):
     process = machine.start("build", "--jobs", "1")
     wait_for(lambda: pids.exists() and pids.read_text())
     process.send_signal(signal.SIGINT)
-    process.communicate(timeout=60)
+    assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode == 130
 
     def has_ended():
         try:

@@ -53,7 +53,11 @@ def test_without_a_library_only_the_default_device_falls_back(monkeypatch):
 
 @pytest.mark.parametrize(
     ("torch_cuda", "words"),
-    [(None, "built without CUDA.*torch for CUDA 12"), ("13.0", "up to 12.4.*580 or newer")],
+    [
+        (None, "built without CUDA.*torch for CUDA 12"),
+        ("13.0", "up to 12.4.*580 or newer"),
+        ("12.4", "does not find it.*doctor"),
+    ],
 )
 def test_a_gpu_that_this_torch_cannot_use(monkeypatch, tmp_path, torch_cuda, words):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

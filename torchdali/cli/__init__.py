@@ -37,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return options.pop("run")(**options) or 0
     except (OSError, AnnotationError, BuildError, UsageError) as error:
         return _fail(error)
+    except KeyboardInterrupt:
+        return 130
 
 
 def _fail(problem: object) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import random
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -57,8 +58,16 @@ def bench(
         dataset, _ = from_folders(data, transform, _MOST, clip_len, stride)
         result = _measured(dataset, batch_size, workers, seconds)
     except (RuntimeError, TypeError, ValueError) as error:
-        raise UsageError(f"--transform {recipe} does not run on {data}: {error}") from None
+        raise UsageError(f"the run on {data} failed: {error}\n{_remedy(error)}") from None
     print(json.dumps(result, indent=1) if as_json else _text(result))
+
+
+def _remedy(error: Exception) -> str:
+    if re.search(r"worker.*(exited|killed)|shared memory", str(error), re.IGNORECASE):
+        return "Pass fewer --workers or a smaller --batch-size, or give Docker more --shm-size."
+    if isinstance(error, torch.OutOfMemoryError):
+        return "Pass a smaller --batch-size."
+    return "Check --transform. `torchdali doctor` tries the installation."
 
 
 def _measured(dataset: Any, batch_size: int | None, workers: int, seconds: float) -> dict[str, Any]:

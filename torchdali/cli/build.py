@@ -11,10 +11,12 @@ def build(architectures: list[list[int]], jobs: int | None) -> None:
     if architectures:
         builds = [[one for named in architectures for one in named] if all(architectures) else []]
     else:
-        # One library each, as at first use, so that processes which start now wait for them.
-        builds = [[one] for one in driver.architectures()]
-    if not builds:
-        say("there is no GPU here, so the library is for all of them. --arch names fewer.")
+        try:
+            # One library each, as at first use, so that processes which start now wait for them.
+            builds = [[one] for one in driver.architectures()]
+        except driver.DriverError as error:
+            say(f"no GPU answers ({error}), so the library is for all. --arch names fewer.")
+            builds = []
     for chosen in builds or [[]]:
         found = supply.library_for(chosen, jobs)
         supply.opened(found.path)

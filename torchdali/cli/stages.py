@@ -25,9 +25,12 @@ def of_run(loader: DataLoader[Any], before: dict[str, Any], of_clips: bool) -> d
     samples, earlier = after["samples"] - before["samples"], before["seconds"]
     spent = {stage: (now - earlier[stage]) / samples for stage, now in after["seconds"].items()}
     costs: defaultdict[str, float] = defaultdict(float)
-    for stage in ("read", "decode", "augment"):
+    lanes = VIDEO_LANES if of_clips else IMAGE_LANES
+    # The lanes of images plan one at a time.
+    sharing = {"read": lanes, "decode": lanes, "augment": lanes if of_clips else 1}
+    for stage, threads in sharing.items():
         if spent[stage]:
-            costs[stage] += spent[stage] / (VIDEO_LANES if of_clips else IMAGE_LANES)
+            costs[stage] += spent[stage] / threads
     in_workers = {"transform": spent["cpu"]} if spent["cpu"] else {}
     if in_workers and _cpu_share(after) == 1:
         # The workers' time is one sum, so their work is done again here, a stage at a time.

@@ -89,8 +89,11 @@ class Gpu:
 
 def why_torch_has_none() -> str | None:
     """The cause and the remedy, if there is a GPU that this torch cannot use."""
-    mismatch = driver.torch_mismatch(torch.version.cuda) if driver.has_hardware() else None
-    return "There is a GPU, but {}.\n{}".format(*mismatch) if mismatch else None
+    if not driver.has_hardware():
+        return None
+    otherwise = "torch does not find it", 'Run `torchdali doctor`, or pass device="cpu".'
+    cause, remedy = driver.torch_mismatch(torch.version.cuda) or otherwise
+    return f"There is a GPU, but {cause}.\n{remedy}"
 
 
 @functools.cache

@@ -117,6 +117,8 @@ def compile_library(
         compiling, link = _plan(tools, wanted, _lay_out(folder, tools), added)
         report = _Report(log, len(compiling) + 1)
         failed = _failure(compiling, folder, jobs, report) or _failure([link], folder, 1, report)
+        if not folder.exists():
+            raise BuildError(f"{folder} was deleted during the build.\nStart it again.")
         if not failed and (folder / _LIBRARY).exists():
             stamp.append(wanted, folder / _LIBRARY)
             os.replace(folder / _LIBRARY, target)

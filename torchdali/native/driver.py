@@ -81,11 +81,7 @@ def cards() -> list[Card]:
 
 
 def architectures() -> list[int]:
-    """Those of `cards`, or none if the driver does not answer."""
-    try:
-        return sorted({card.architecture for card in cards()})
-    except DriverError:
-        return []
+    return sorted({card.architecture for card in cards()})
 
 
 def has_hardware() -> bool:

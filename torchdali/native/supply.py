@@ -79,11 +79,20 @@ def _cached_or_built(
 ) -> Found:
     fitting = [one for one in on_hand() if not _refusal(one.stamp, architectures, supported)]
     try:
-        tools = toolchain.find(architectures, supported)
+        return _of_this_compiler(fitting, architectures, supported, jobs)
     except BuildError:
         if fitting:  # built ahead, on a login node or in a Dockerfile's earlier stage
             return fitting[0]
         raise
+
+
+def _of_this_compiler(
+    fitting: list[Found],
+    architectures: Sequence[int],
+    supported: driver.Version | None,
+    jobs: int | None,
+) -> Found:
+    tools = toolchain.find(architectures, supported)
     wanted = build.stamp_for(tools, architectures)
     for one in fitting:
         if one.stamp.compiler == wanted.compiler:

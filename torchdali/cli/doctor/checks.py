@@ -13,13 +13,15 @@ from typing import NamedTuple
 from torchdali.cli.doctor import system
 from torchdali.cli.doctor.finding import FAILED, OK, SKIPPED, WARNING, Finding, of_error
 from torchdali.core.errors import BuildError
+from torchdali.native import driver
 
 
 class Check(NamedTuple):
-    run: Callable[[], Finding]
+    run: Callable[..., Finding]
     remedy: str  # where it raises, crashes or hangs
     needs: tuple[str, ...] = ()
     seconds: int = 300  # torch takes minutes to import from a cold network disk
+    takes_gpus: bool = False  # their architectures
 
 
 def _decode(trial: str, *arguments: str) -> Callable[[], Finding]:
@@ -54,9 +56,11 @@ CHECKS = {
     "driver": Check(system.nvidia_driver, _DRIVER),
     "GPU": Check(system.gpu, _DRIVER, ("driver",)),
     "torch CUDA": Check(system.torch_cuda, _TORCH, ("torch", "GPU")),
-    "compiler": Check(system.compiler, "Set CUDA_HOME to a CUDA toolkit."),
+    "compiler": Check(system.compiler, "Set CUDA_HOME to a CUDA toolkit.", takes_gpus=True),
     # The build has its own limits.
-    "library": Check(system.library, "Run `torchdali build`, and read its log.", seconds=0),
+    "library": Check(
+        system.library, "Run `torchdali build`, and read its log.", seconds=0, takes_gpus=True
+    ),
     "CPU images": Check(_decode("images", "cpu"), _reinstall("pillow"), _LOADER),
     "CPU video": Check(_decode("cpu_video"), _reinstall("av"), _LOADER),
     "GPU images": Check(
@@ -81,7 +85,10 @@ def finding_of(check: Check, statuses: dict[str, str]) -> Finding:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # a trial's result says the same
-            finding = check.run()
+            if check.takes_gpus:  # a driver that has crashed or hung is not asked again
+                finding = check.run(driver.architectures() if statuses["GPU"] == OK else [])
+            else:
+                finding = check.run()
     except BuildError as error:
         finding = of_error(FAILED, error)
     except Exception as error:

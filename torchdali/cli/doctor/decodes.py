@@ -51,11 +51,12 @@ def images(decoder: str) -> Finding:
     expected = np.array([Image.open(io.BytesIO(file)).convert("RGB") for file in files])
     if (error := np.abs(pixels - expected).max()) > bound:
         return Finding(FAILED, f"{name} is {error} levels away from Pillow's pixels")
-    if taken < len(files):
+    # nvJPEG may decline a file, but a layout is only taken from it for wrong pixels.
+    if not taken or (jpeg and not jpeg.takes[: len(files)].all()):
         detail = f"{name} is right for only {taken} of {len(files)} kinds of JPEG"
         return Finding(FAILED, detail, "Update NVIDIA's driver. Until then, Pillow takes the rest.")
     closeness = f"within {error} levels" if error else "exactly"
-    return Finding(OK, f"{name} decodes {len(files)} kinds of JPEG {closeness}")
+    return Finding(OK, f"{name} decodes {taken} kinds of JPEG {closeness}")
 
 
 def _written(folder: str, codec: str) -> Path | None:

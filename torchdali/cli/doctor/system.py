@@ -111,8 +111,8 @@ def torch_cuda() -> Finding:
     return Finding(OK, f"a kernel runs on cuda:{torch.cuda.current_device()}")
 
 
-def compiler() -> Finding:
-    architectures, supported = driver.architectures(), driver.cuda_version()
+def compiler(architectures: list[int]) -> Finding:
+    supported = driver.cuda_version() if architectures else None
     try:
         tools = toolchain.find(architectures, supported)
     except BuildError as error:
@@ -123,9 +123,9 @@ def compiler() -> Finding:
     return Finding(OK, f"{tools.nvcc}, {tools.cxx_name}")
 
 
-def library() -> Finding:
+def library(architectures: list[int]) -> Finding:
     """It builds what a GPU here lacks."""
-    found = [supply.library_for([one]) for one in driver.architectures()] or supply.on_hand()
+    found = [supply.library_for([one]) for one in architectures] or supply.on_hand()
     if not found:
         if supply.PREBUILT.exists():
             remedy = "Install the wheel again, with --force-reinstall --no-deps."

@@ -8,6 +8,8 @@ import av
 import numpy as np
 
 BITS = 8
+# Before version 19, PyAV fails on tags that are not UTF-8.
+_ANY_TAGS = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _X265 = "log-level=none:pools=none:frame-threads=1:"
 
 
@@ -125,7 +127,7 @@ def truth(name):
 
 @functools.lru_cache(maxsize=4)
 def sequential(path):
-    with av.open(str(path)) as container:
+    with av.open(str(path), **_ANY_TAGS) as container:
         return list(container.decode(video=0))
 
 

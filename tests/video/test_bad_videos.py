@@ -107,6 +107,7 @@ def test_damage_inside_a_packet_fails_the_clips_that_depend_on_it(tmp_path, made
 
 
 @hypothesis.settings(max_examples=60)
+@hypothesis.example(name="b-frames.mkv", seed=130)  # which damages a tag
 @hypothesis.given(
     name=st.sampled_from(["b-frames.mp4", "b-frames.mkv", "hevc-checksums.mp4", "mpeg4.avi"]),
     seed=st.integers(0, 1000),

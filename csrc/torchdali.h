@@ -30,9 +30,15 @@ enum {
 
 enum { TD_MAX_FILE_BYTES = 67108864 };  // larger files are TD_OTHER, and are not read
 
+enum { TD_PATH = -1, TD_MEMBER = -2, TD_READING = -1 };
+
 struct TdFile {
   int64_t source;       // in: a NUL-terminated path, or the encoded bytes
-  int64_t source_size;  // in: -1 for a path
+  int64_t source_size;  // in: that of the bytes, or TD_PATH or TD_MEMBER
+  int64_t member_offset;  // in: which part of the path's file a member is
+  int64_t member_size;
+  int64_t nanoseconds;  // that it took, or TD_READING
+  int64_t bytes_read;
   int64_t layout;
   int64_t data;    // the copy in the buffer
   int64_t size;    // up to and including the end-of-image marker
@@ -43,8 +49,10 @@ struct TdFile {
 };
 
 // `capacity` is at least TD_MAX_FILE_BYTES, so every call gets at least one file further.
-TD_API void td_read(TdFile* files, int64_t count, uint8_t* buffer, int64_t capacity,
-                    int64_t threads);
+// It gives 0 if it ran out of patience. The files that are still TD_READING then go on using
+// `files`, their sources and the buffer.
+TD_API int64_t td_read(TdFile* files, int64_t count, uint8_t* buffer, int64_t capacity,
+                       int64_t threads, int64_t patience_milliseconds);
 
 // ----------------------------------------------------------------------------------- nvJPEG
 

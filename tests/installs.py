@@ -116,7 +116,7 @@ def test_the_wheels_own_cpp_runtime_works_beside_torchs(tmp_path):
     files = np.zeros(64, STRUCTS["TdFile"])
     files["source"], files["source_size"] = data.ctypes.data, len(data)
     buffer = np.empty(CONSTANTS["MAX_FILE_BYTES"], np.uint8)
-    library.read(files.ctypes.data, len(files), buffer.ctypes.data, len(buffer), 4)
+    library.read(files.ctypes.data, len(files), buffer.ctypes.data, len(buffer), 4, 60_000)
     assert set(files["layout"]) == {CONSTANTS["420"]} and set(files["width"]) == {75}
     with pytest.raises(RuntimeError, match="nowhere: cannot open"):
         library.nvjpeg_open(b"/nowhere")

@@ -3,15 +3,24 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
+#include <chrono>
+#include <condition_variable>
 #include <cstring>
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
 
 #include "jpeg/header.h"
-#include "parallel.h"
 #include "portable.h"
 #include "torchdali.h"
 
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 class Arena {
  public:
@@ -32,12 +41,13 @@ class Arena {
   std::atomic<int64_t> used_{0};
 };
 
-bool read_fully(int descriptor, uint8_t* target, int64_t size) {
+bool read_fully(int descriptor, uint8_t* target, int64_t size, int64_t offset) {
   while (size > 0) {
-    const ssize_t got = read(descriptor, target, size);
+    const ssize_t got = pread(descriptor, target, size, offset);
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0) return false;
     target += got;
+    offset += got;
     size -= got;
   }
   return true;
@@ -51,13 +61,15 @@ void load(TdFile& file, int64_t size, Arena& arena, Fill fill) {
     file.layout = TD_NO_ROOM;
   } else if (fill(data)) {
     file.data = reinterpret_cast<int64_t>(data);
+    file.bytes_read = size;
     td::inspect(data, size, file);
   }
 }
 
 void load(TdFile& file, Arena& arena) {
   file.layout = TD_OTHER;
-  file.data = file.size = file.width = file.height = file.has_app1 = file.room = 0;
+  file.data = file.bytes_read = file.size = 0;
+  file.width = file.height = file.has_app1 = file.room = 0;
   const char* source = reinterpret_cast<const char*>(file.source);
   if (file.source_size >= 0) {
     load(file, file.source_size, arena, [&](uint8_t* data) {
@@ -69,17 +81,75 @@ void load(TdFile& file, Arena& arena) {
   // Without O_NONBLOCK, opening a named pipe waits for a writer.
   const int descriptor = open(source, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return;
+  const auto read_bytes = [&](int64_t size, int64_t offset) {
+    load(file, size, arena,
+         [&](uint8_t* data) { return read_fully(descriptor, data, size, offset); });
+  };
   struct stat status;
-  if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) {
-    load(file, status.st_size, arena,
-         [&](uint8_t* data) { return read_fully(descriptor, data, status.st_size); });
+  if (file.source_size == TD_MEMBER) {
+    read_bytes(file.member_size, file.member_offset);
+  } else if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) {
+    read_bytes(status.st_size, 0);
   }
   close(descriptor);
 }
 
+// Shared with the threads, since one that is stuck in a read outlives the call.
+class Batch {
+ public:
+  Batch(TdFile* files, int64_t count, uint8_t* buffer, int64_t capacity)
+      : files_(files), count_(count), arena_(buffer, capacity) {}
+
+  void work() {
+    for (int64_t index; (index = next_++) < count_;) {
+      TdFile& file = files_[index];
+      const auto start = Clock::now();
+      __atomic_store_n(&file.nanoseconds, int64_t{TD_READING}, __ATOMIC_RELAXED);
+      load(file, arena_);
+      const int64_t taken = std::chrono::nanoseconds(Clock::now() - start).count();
+      __atomic_store_n(&file.nanoseconds, taken, __ATOMIC_RELEASE);
+      if (++done_ == count_) {
+        std::lock_guard<std::mutex> lock(mutex_);
+        all_done_.notify_one();
+      }
+    }
+  }
+
+  // False if `patience` passes without a file being finished. No further file is then begun.
+  bool wait(std::chrono::milliseconds patience) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    const auto step = patience / 8;
+    for (int64_t seen = 0, idle = 0; idle < 8; ++idle) {
+      if (all_done_.wait_for(lock, step, [&] { return done_ == count_; })) return true;
+      if (done_ != seen) seen = done_, idle = -1;
+    }
+    next_ = count_;
+    return false;
+  }
+
+ private:
+  TdFile* files_;
+  int64_t count_;
+  Arena arena_;
+  std::atomic<int64_t> next_{0}, done_{0};
+  std::mutex mutex_;
+  std::condition_variable all_done_;
+};
+
 }  // namespace
 
-void td_read(TdFile* files, int64_t count, uint8_t* buffer, int64_t capacity, int64_t threads) {
-  Arena arena(buffer, capacity);
-  td::parallel_for(count, threads, [&](int64_t index, int64_t) { load(files[index], arena); });
+// The threads live for one call. Starting them is small against a batch, and nothing is left to
+// stop at exit or to repair after a fork.
+int64_t td_read(TdFile* files, int64_t count, uint8_t* buffer, int64_t capacity, int64_t threads,
+                int64_t patience_milliseconds) {
+  const auto batch = std::make_shared<Batch>(files, count, buffer, capacity);
+  int64_t started = 0;
+  try {
+    for (; started < std::min(threads, count); ++started)
+      std::thread([batch] { batch->work(); }).detach();
+  } catch (const std::system_error&) {
+    // At the process's thread limit, the threads that did start share the work.
+  }
+  if (!started) batch->work();
+  return batch->wait(std::chrono::milliseconds(patience_milliseconds));
 }

@@ -22,7 +22,7 @@ SOUND = encode(picture(0, 64, 48), restart_marker_blocks=2)
 def inspect(gpu, data):
     array, files = np.frombuffer(data, np.uint8), np.zeros(1, STRUCTS["TdFile"])
     files["source"], files["source_size"] = array.ctypes.data, len(data)
-    gpu.library.read(files.ctypes.data, 1, BUFFER.ctypes.data, len(BUFFER), 1)
+    gpu.library.read(files.ctypes.data, 1, BUFFER.ctypes.data, len(BUFFER), 1, 60_000)
     return files[0]
 
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.native.stand_ins import KNOWN, SUCCEED, script
+from torchdali.core import cgroups
 from torchdali.native import resources, sources, stamp
 
 
@@ -119,8 +120,8 @@ def test_jobs_fit_the_free_memory(tmp_path, monkeypatch, free, files, jobs):
     for name, text in {**system, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(resources, "_ROOT", tmp_path)
-    monkeypatch.setattr(resources.os, "sched_getaffinity", lambda _: range(6))
+    monkeypatch.setattr(cgroups, "_ROOT", tmp_path)
+    monkeypatch.setattr(cgroups.os, "sched_getaffinity", lambda _: range(6))
     assert resources.jobs() == jobs
 
 

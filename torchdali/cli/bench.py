@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import random
 import re
 import sys
@@ -17,6 +16,7 @@ from torchdali.cli import stages
 from torchdali.cli.folder_data import from_folders
 from torchdali.cli.recipes import transform_named
 from torchdali.cli.timing import rate
+from torchdali.core.cgroups import usable_cores
 from torchdali.core.errors import UsageError
 from torchdali.datasets import VideoFolder
 from torchdali.loader.data_loader import DataLoader
@@ -52,7 +52,7 @@ def bench(
 ) -> None:
     if not data.is_dir():
         raise UsageError(f"{data} is not a folder. Pass the one that holds the images or videos.")
-    workers = min(16, len(os.sched_getaffinity(0))) if workers is None else workers
+    workers = min(16, usable_cores()) if workers is None else workers
     try:
         transform = transform_named(recipe, boxes=False)
         dataset, _ = from_folders(data, transform, _MOST, clip_len, stride)

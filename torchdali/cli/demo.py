@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from torchdali.cli.demo_clip import labelled_clip
 from torchdali.cli.pictures import IMAGENET, arranged, keep_out_of, pictures_of
 from torchdali.cli.sample_images import write_folder
 from torchdali.cli.timing import rate
+from torchdali.core.cgroups import usable_cores
 from torchdali.loader.data_loader import DataLoader
 
 
@@ -42,7 +42,7 @@ def _compare(root: Path, seconds: float) -> list[Image.Image]:
     settings: dict[str, Any] = {
         "batch_size": 256 if on_gpu else 32,
         "sampler": torch.utils.data.RandomSampler(dataset, num_samples=1 << 30),
-        "num_workers": min(16, len(os.sched_getaffinity(0))),
+        "num_workers": min(16, usable_cores()),
         "pin_memory": on_gpu,
     }
     ours = DataLoader(dataset, **settings)

@@ -48,6 +48,18 @@ class AnnotationError(ValueError):
         return type(self), (self.path, self.cause, self.line, self.remedy)
 
 
+class StallError(RuntimeError):
+    """Nothing has come for too long. torch's own timeout is a RuntimeError too."""
+
+
+def stalled_read(names: list[str], seconds: float) -> StallError:
+    others = f" and {len(names) - 1} more" if names[1:] else ""
+    return StallError(
+        f"DataLoader timed out after {seconds:g} seconds, reading {''.join(names[:1]) or 'a file'}"
+        f"{others}.\nCheck that storage, or pass a larger `timeout`."
+    )
+
+
 class BuildError(RuntimeError):
     """The native library cannot be built or loaded."""
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-import os
 import queue
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
+from torchdali.core.cgroups import own_cores
 from torchdali.core.outcome import Outcome
 from torchdali.cuda import bundle, decoders, nvdec
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.lane import Lane, Tools
 from torchdali.cuda.plane_buffers import PlaneBuffers
+from torchdali.cuda.reader import PATIENCE, Reader
 from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group
 
@@ -26,15 +27,21 @@ VIDEO_LANES = 8
 
 class Executor:
     def __init__(
-        self, gpu: Gpu, decoder: str, memory_format: torch.memory_format, workers: int = 0
+        self,
+        gpu: Gpu,
+        decoder: str,
+        memory_format: torch.memory_format,
+        workers: int = 0,
+        timeout: float = 0,
     ) -> None:
         """`workers` is how many threads the user can spare for decoding on the CPU."""
-        cores = len(os.sched_getaffinity(0))
+        cores = own_cores()
         self._decoder = decoder
         self._cpu_threads = min(max(workers, 4), cores)
         self._helpers = max(min(workers, cores - 4), 0) if decoder == "auto" else 0
         self._pillow = ThreadPoolExecutor(self._cpu_threads, "torchdali-pillow")
-        self._for_images = ThreadPoolExecutor(IMAGE_LANES, "torchdali-lane", gpu.adopt_thread)
+        lanes = min(IMAGE_LANES, cores + 1)  # each has a pinned buffer
+        self._for_images = ThreadPoolExecutor(lanes, "torchdali-lane", gpu.adopt_thread)
         self._for_videos = ThreadPoolExecutor(VIDEO_LANES, "torchdali-lane", gpu.adopt_thread)
         if memory_format == torch.channels_last_3d:  # the collation applies that one
             memory_format = torch.contiguous_format
@@ -42,8 +49,15 @@ class Executor:
         buffers = PlaneBuffers(2 if decoder == "nvjpeg" else 1)
         self._tools = Tools(gpu, None, self._pillow, memory_format, plane_buffers=buffers)
         self._lanes: queue.LifoQueue[Lane] = queue.LifoQueue()
-        for _ in range(IMAGE_LANES + VIDEO_LANES):
-            self._lanes.put(Lane(self._tools))
+        self._readers = [
+            Reader(gpu, cores, timeout or PATIENCE) for _ in range(lanes + VIDEO_LANES)
+        ]
+        for reader in self._readers:
+            self._lanes.put(Lane(self._tools, reader))
+
+    def waiting_for(self) -> list[str]:
+        """The files that are being read."""
+        return [name for reader in self._readers for name in reader.waiting_for()]
 
     def submit(self, groups: list[Group], outcome: Outcome) -> Future[Outcome]:
         self._open_decoders(groups)
@@ -83,6 +97,7 @@ class Executor:
             self._tools.runs.close(wait)
         for threads in (self._for_images, self._for_videos, self._pillow):
             threads.shutdown(wait, cancel_futures=True)
+        self._readers = []
         while not self._lanes.empty():
             self._lanes.get()  # frees its buffer, even if a traceback holds this object
 

@@ -20,7 +20,7 @@ from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.jpeg import CudaJpeg
 from torchdali.cuda.nvjpeg import NvJpeg
 from torchdali.cuda.plane_buffers import PlaneBuffers
-from torchdali.cuda.reader import Files, Reader
+from torchdali.cuda.reader import PATIENCE, Files, Reader
 from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group, Images, within_budget
 from torchdali.media import pillow
@@ -47,10 +47,10 @@ class Tools:
 class Lane:
     """Used by one thread at a time."""
 
-    def __init__(self, tools: Tools) -> None:
+    def __init__(self, tools: Tools, reader: Reader | None = None) -> None:
         self._tools = tools
         self._gpu = tools.gpu
-        self._reader = Reader(tools.gpu)
+        self._reader = reader or Reader(tools.gpu, 1, PATIENCE)
 
     def run(self, groups: list[Group], outcome: Outcome) -> Outcome:
         """Adds the groups' images to `outcome`, and moves those that it has to the GPU."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
+from torchdali.core.cgroups import own_cores
 from torchdali.core.draws import Ints
 from torchdali.cuda.gpu import Gpu, aligned, offsets_of
 from torchdali.cuda.plane_buffers import PlaneBuffer
@@ -56,7 +56,7 @@ class NvJpeg:
             gpu.library.nvjpeg_create_hardware(gpu.device.index, handle, ctypes.byref(engines))
             self.description = f"nvJPEG hardware ({engines.value} engines)"
         else:
-            threads = min(8, len(os.sched_getaffinity(0)))
+            threads = min(8, own_cores())
             gpu.library.nvjpeg_create_hybrid(gpu.device.index, threads, _allocate, _release, handle)
             self.description = f"nvJPEG hybrid ({threads} threads)"
 

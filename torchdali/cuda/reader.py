@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,35 +11,44 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from torchdali.core.cgroups import own_cores
 from torchdali.core.draws import Ints
-from torchdali.core.errors import DecodeError
+from torchdali.core.errors import DecodeError, stalled_read
 from torchdali.core.outcome import Outcome
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.work import Group, within_budget
 from torchdali.media import pillow
+from torchdali.media.member import Member
 from torchdali.native.abi import CONSTANTS, STRUCTS, address, take
 
 Files = npt.NDArray[Any]  # TdFile
 
+PATIENCE = 300.0  # seconds. NCCL gives up after 600, and names no file.
 # From the page cache more threads only cost CPU time, but slow storage needs many reads in flight.
-_MAX_READ_THREADS, _SLOW_READ_THREADS = 5, 16
-_SLOW_READ_SECONDS = 400e-6
-_MAX_READ_BUFFER = 256 << 20
+_MAX_READ_THREADS, _MAX_WAITING_THREADS = 5, 64
+_NANOSECONDS_A_THREAD = 100_000
+_MAX_READ_BUFFER, _READ_BUFFER_A_CORE = 256 << 20, 64 << 20
 _USUAL_FILE_BYTES = 256 << 10
 
+# All that the threads of abandoned reads may still touch, after those reads' files.
+_abandoned: list[tuple[Any, ...]] = []
 
-def read_threads() -> int:
+
+def read_threads(cores: int | None = None) -> int:
     """On few cores, more of them would push out the thread that holds the GIL."""
-    return min(max(len(os.sched_getaffinity(0)) // 2, 2), _MAX_READ_THREADS)
+    return min(max((cores or own_cores()) // 2, 2), _MAX_READ_THREADS)
 
 
 class Reader:
     """Used by one thread at a time."""
 
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: Gpu, cores: int, patience: float) -> None:
         self._gpu = gpu
+        self._patience = patience
         self._buffer = torch.empty(0, device="cpu")
-        self._threads = self._usual_threads = read_threads()
+        self._most_bytes = min(_MAX_READ_BUFFER, cores * _READ_BUFFER_A_CORE)
+        self._threads = self._usual_threads = read_threads(cores)
+        self._under_way: tuple[list[str], Ints, Files] | None = None
 
     def parts(self, group: Group, layouts: Any, outcome: Outcome) -> Iterator[tuple[Ints, Files]]:
         """Rows whose pixels fit the budget, and their files. The next part may overwrite those.
@@ -48,11 +56,13 @@ class Reader:
         `layouts` says which go to the GPU's decoder. Pillow's pixels take 4 bytes in place of 3.
         """
         files = np.zeros(len(group.items), STRUCTS["TdFile"])
-        _paths = _point_at(group.items, files)
+        sources = _point_at(group.items, files)
         rows = np.arange(len(files))
         while len(rows):
+            self._under_way = group.names, rows, files
             with outcome.timed("read"):
-                self._read(files)
+                self._read(files, sources)
+            self._under_way = None
             unread = rows[:0], files
             if files["layout"].max() >= CONSTANTS["OTHER"]:
                 full = files["layout"] == CONSTANTS["NO_ROOM"]
@@ -65,15 +75,37 @@ class Reader:
                 start += len(part)
             rows, files = unread
 
-    def _read(self, files: Files) -> None:
+    def waiting_for(self) -> list[str]:
+        """The files that are being read. Any thread may ask."""
+        if (under_way := self._under_way) is None:
+            return []
+        names, rows, files = under_way
+        return [names[row] for row in rows[_being_read(files)].tolist()]
+
+    def _read(self, files: Files, sources: Any) -> None:
         count = len(files)
-        wanted = max(min(count * _USUAL_FILE_BYTES, _MAX_READ_BUFFER), CONSTANTS["MAX_FILE_BYTES"])
+        wanted = max(min(count * _USUAL_FILE_BYTES, self._most_bytes), CONSTANTS["MAX_FILE_BYTES"])
         if len(self._buffer) < wanted:
             self._buffer = self._gpu.pinned(wanted)
-        start, buffer = time.perf_counter(), self._buffer
-        self._gpu.library.read(address(files), count, buffer.data_ptr(), len(buffer), self._threads)
-        each = (time.perf_counter() - start) * min(self._threads, count) / count
-        self._threads = _SLOW_READ_THREADS if each > _SLOW_READ_SECONDS else self._usual_threads
+        room = self._buffer.data_ptr(), len(self._buffer)
+        patience = int(min(1000 * self._patience, 1 << 40))
+        if not self._gpu.library.read(address(files), count, *room, self._threads, patience):
+            _abandoned[:] = [held for held in _abandoned if _being_read(held[0]).any()]
+            _abandoned.append((files, sources, self._buffer))
+            self._buffer, names, self._under_way = (
+                self._buffer.new_empty(0),
+                self.waiting_for(),
+                None,
+            )
+            raise stalled_read(names, self._patience)
+        # Not the slowest, which may only have lost its core.
+        slow = int(np.partition(files["nanoseconds"], at := count * 7 // 8)[at])
+        wanted = slow // _NANOSECONDS_A_THREAD
+        self._threads = min(max(wanted, self._usual_threads), _MAX_WAITING_THREADS)
+
+
+def _being_read(files: Files) -> npt.NDArray[np.bool_]:
+    return files["nanoseconds"] == CONSTANTS["READING"]
 
 
 def _measure_others(group: Group, rows: Ints, files: Files) -> None:
@@ -85,14 +117,28 @@ def _measure_others(group: Group, rows: Ints, files: Files) -> None:
 
 
 def _point_at(items: list[Any], files: Files) -> Any:
-    """Sets each file's source. The result holds the paths, and must outlive the read."""
-    if isinstance(items[0], str):
-        paths = np.frombuffer(os.fsencode("\0" + "\0".join(items) + "\0"), np.uint8)
-        ends = (paths == 0).nonzero()[0]
-        if len(ends) != len(items) + 1:  # A path with a NUL in it names no file.
-            return _point_at(["" if "\0" in item else item for item in items], files)
-        files["source"], files["source_size"] = ends[:-1] + (paths.ctypes.data + 1), -1
-        return paths
-    files["source"] = [item.ctypes.data for item in items]
-    files["source_size"] = [item.size for item in items]
-    return None
+    """Sets each file's source. The result holds those, and must outlive the read."""
+    if isinstance(items[0], np.ndarray):
+        files["source"] = [item.ctypes.data for item in items]
+        files["source_size"] = [item.size for item in items]
+        return items
+    kinds = set(map(type, items))
+    if Member not in kinds:
+        files["source_size"] = CONSTANTS["PATH"]
+        return _point_at_paths(items, files)
+    if len(kinds) > 1:
+        items = [item if type(item) is Member else (item, 0, -1) for item in items]
+    paths, files["member_offset"], files["member_size"] = zip(*items, strict=True)
+    files["source_size"] = np.where(
+        files["member_size"] < 0, CONSTANTS["PATH"], CONSTANTS["MEMBER"]
+    )
+    return _point_at_paths(paths, files)
+
+
+def _point_at_paths(paths: Any, files: Files) -> Any:
+    joined = np.frombuffer(os.fsencode("\0" + "\0".join(paths) + "\0"), np.uint8)
+    ends = (joined == 0).nonzero()[0]
+    if len(ends) != len(paths) + 1:  # A path with a NUL in it names no file.
+        return _point_at_paths(["" if "\0" in path else path for path in paths], files)
+    files["source"] = ends[:-1] + (joined.ctypes.data + 1)
+    return joined

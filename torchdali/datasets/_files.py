@@ -20,6 +20,7 @@ from torchvision.datasets.vision import StandardTransform
 
 from torchdali.core.draws import Ints
 from torchdali.datasets._folders import labelled_sample, load_upright
+from torchdali.datasets._tabular import Tabular
 
 # These take a path and a target from `samples`.
 _LISTED = datasets.DatasetFolder.__getitem__, labelled_sample
@@ -37,9 +38,10 @@ _GETTERS = {
 class Selection:
     """The samples of a batch that one underlying dataset holds."""
 
-    folder: Folder
+    folder: Folder | Table
     rows: Ints  # their places in the batch
-    paths: list[str]
+    sources: list[Any]  # paths or members
+    names: list[str]
     targets: Sequence[Any]
 
 
@@ -68,7 +70,33 @@ class Folder:
         samples = view.samples if listed and view.target_transform is None else view
         paths, targets = zip(*map(samples.__getitem__, indices.tolist()), strict=True)
         texts = paths if set(map(type, paths)) == {str} else map(os.fsdecode, paths)
-        yield Selection(self, rows, list(texts), targets)
+        yield Selection(self, rows, names := list(texts), names, targets)
+
+
+class Table:
+    """One of our datasets that has its files in columns."""
+
+    def __init__(self, dataset: Tabular) -> None:
+        self._dataset = dataset
+        self.exif_transpose = dataset._exif_transpose
+        self.transform = dataset.transform
+        self._change = dataset.target_transform
+        self.transforms_targets = self._change is not None or dataset._slow_targets
+
+    def folders(self) -> Iterator[Folder | Table]:
+        yield self
+
+    def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
+        length = len(self._dataset)
+        sources, names, targets = self._dataset._rows(_from_zero(indices, length))
+        targets = targets if self._change is None else list(map(self._change, targets))
+        yield Selection(self, rows, sources, names, targets)
+
+
+def _from_zero(indices: Ints, length: int) -> Ints:
+    if indices.min() < -length or indices.max() >= length:
+        raise IndexError(f"the sampler gave an index outside a dataset of {length} samples")
+    return indices % length
 
 
 class _Chosen:
@@ -76,7 +104,7 @@ class _Chosen:
         self._files = files
         self._indices = indices
 
-    def folders(self) -> Iterator[Folder]:
+    def folders(self) -> Iterator[Folder | Table]:
         return self._files.folders()
 
     def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
@@ -89,21 +117,18 @@ class _Joined:
         self._parts = parts
         self._starts = np.array([0, *ends])
 
-    def folders(self) -> Iterator[Folder]:
+    def folders(self) -> Iterator[Folder | Table]:
         return (folder for part in self._parts for folder in part.folders())
 
     def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
-        length = self._starts[-1]
-        if ((indices < -length) | (indices >= length)).any():
-            raise IndexError(f"the sampler gave an index outside a dataset of {length} samples")
-        indices = indices % length
+        indices = _from_zero(indices, self._starts[-1])
         owners = np.searchsorted(self._starts, indices, side="right") - 1
         for owner in np.unique(owners):
             own = owners == owner
             yield from self._parts[owner].select(indices[own] - self._starts[owner], rows[own])
 
 
-Files = Folder | _Chosen | _Joined
+Files = Folder | Table | _Chosen | _Joined
 
 
 def _behaves_as(dataset: Any, kind: type) -> bool:
@@ -123,6 +148,8 @@ def files_of(dataset: Any) -> Files | None:
         whole = len(parts) == len(dataset.datasets)
         return _Joined(parts, dataset.cumulative_sizes) if whole else None
 
+    if isinstance(dataset, Tabular) and dataset._is_tabular():
+        return Table(dataset)
     getter = getattr(type(dataset), "__getitem__", None)
     known = getter in _LISTED or getter in _GETTERS
     if not known or hasattr(dataset, "__getitems__") or torchvision.get_image_backend() != "PIL":

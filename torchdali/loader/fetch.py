@@ -17,7 +17,15 @@ from torchdali.core.errors import DecodeError
 from torchdali.core.pending import deferring, labelled
 from torchdali.cuda.work import Group
 from torchdali.datasets import FrameFolder, VideoFolder
-from torchdali.datasets._files import Files, Folder, Selection, beneath_subsets, files_of, members
+from torchdali.datasets._files import (
+    Files,
+    Folder,
+    Selection,
+    Table,
+    beneath_subsets,
+    files_of,
+    members,
+)
 from torchdali.loader.job import FileSamples, Job, Plain, Rest, Task
 from torchdali.loader.prepare import Preparation
 from torchdali.loader.route import Outline, Route
@@ -32,7 +40,9 @@ class FileFetcher:
     def __init__(self, files: Files, route: Route) -> None:
         self._files = files
         self._route = route
-        self.chains: dict[Folder, Chain] = {one: lower(one.transform) for one in files.folders()}
+        self.chains: dict[Folder | Table, Chain] = {
+            one: lower(one.transform) for one in files.folders()
+        }
         self._outlines = {one: Outline(chain) for one, chain in self.chains.items()}
         recipes = {one: route.recipe(chain, 0, DECODED) for one, chain in self.chains.items()}
         self._recipes = {one: recipe for one, recipe in recipes.items() if recipe}
@@ -59,7 +69,10 @@ class FileFetcher:
 
     def _images(self, selection: Selection) -> list[tuple[EncodedImage, Chain]]:
         chain, exif_transpose = self.chains[selection.folder], selection.folder.exif_transpose
-        return [(EncodedImage._unread(path, exif_transpose), chain) for path in selection.paths]
+        return [
+            (EncodedImage._unread(source, exif_transpose, name), chain)
+            for source, name in zip(selection.sources, selection.names, strict=True)
+        ]
 
     def _native(self, task: Task, selections: list[Selection], targets: list[Any]) -> Job:
         views = self._first.view_count
@@ -72,9 +85,12 @@ class FileFetcher:
             alike.setdefault((*kind, self._outlines[one.folder].rest), []).append(one)
         for (recipe, exif_transpose, rest), own in alike.items():
             rows = np.sort(np.concatenate([one.rows for one in own])) if own[1:] else own[0].rows
-            paths = _in_batch_order(own, lambda one: one.paths)
+            sources = _in_batch_order(own, lambda one: one.sources)
+            names = _in_batch_order(own, lambda one: one.names)
             keys = image_keys(task.key, task.position + rows, 0)
-            job.groups.append(Group(recipe, True, exif_transpose, paths, paths, rows * views, keys))
+            job.groups.append(
+                Group(recipe, True, exif_transpose, sources, names, rows * views, keys)
+            )
             for view in range(views if rest else 0):
                 job.rests.append(Rest(rest, len(recipe.ops), rows * views + view, keys, {}))
         return job

@@ -41,9 +41,13 @@ class EncodedImage:
         self._data, self._name = data_and_name(source, "EncodedImage")
 
     @classmethod
-    def _unread(cls, path: str, exif_transpose: bool) -> EncodedImage:
-        image = cls(b"", exif_transpose)
-        image._data = image._name = path
+    def _unread(
+        cls, source: pillow.Encoded, exif_transpose: bool, name: str | None = None
+    ) -> EncodedImage:
+        """Of a source that stays as it is. Only a path needs no name."""
+        image = cls.__new__(cls)
+        image._exif_transpose, image._size = exif_transpose, None
+        image._data, image._name = source, name or str(source)
         return image
 
     @property

@@ -10,6 +10,7 @@ from typing import IO
 
 from PIL import Image
 
+from torchdali.media.member import Member
 from torchdali.media.pillow import Encoded
 
 _FRAMES = frozenset({0xFFC0, 0xFFC1, 0xFFC2})
@@ -21,6 +22,8 @@ _SCAN = 0xFFDA
 def jpeg_size(source: Encoded) -> tuple[int, int] | None:
     """(width, height) as stored. None for anything unusual, which is for Pillow to judge."""
     try:
+        if isinstance(source, Member):
+            return _walk(io.BytesIO(source.read()))
         if not isinstance(source, str):
             return _walk(io.BytesIO(source.data))
         if not stat.S_ISREG(os.stat(source).st_mode):  # opening a pipe would block

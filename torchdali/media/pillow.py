@@ -14,8 +14,9 @@ import numpy.typing as npt
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from torchdali.core.errors import DecodeError
+from torchdali.media.member import Member
 
-Encoded = str | npt.NDArray[np.uint8]  # a path, or the file's bytes
+Encoded = str | Member | npt.NDArray[np.uint8]  # where the file is, or its bytes
 
 
 def pixel_limit() -> float:
@@ -34,6 +35,8 @@ def _file_size(path: str) -> int:
 def opened(source: Encoded, name: str) -> Iterator[Image.Image]:
     """The image with its header read. Any failure in the block becomes a `DecodeError`."""
     try:
+        if isinstance(source, Member):
+            source = np.frombuffer(source.read(), np.uint8)
         if not (_file_size(source) if isinstance(source, str) else source.size):
             raise OSError("the file is empty")
         file = open(source, "rb") if isinstance(source, str) else io.BytesIO(source.data)

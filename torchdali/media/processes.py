@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
 import signal
 import time
 from collections.abc import Callable, Generator
@@ -11,6 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import TypeVar
 
 from tqdm import tqdm
+
+from torchdali.core.cgroups import usable_cores
 
 Result = TypeVar("Result")
 _WORTH_PROCESSES = 0.25  # seconds of work, after which the rest goes to other processes
@@ -24,7 +25,7 @@ def each_result(
     work: Callable[[str], Result], paths: list[str], doing: str, unit: str, delay: float = 2
 ) -> Generator[Result, None, None]:
     """In the order of `paths`. The bar shows after `delay` seconds."""
-    cores = 1 if multiprocessing.current_process().daemon else len(os.sched_getaffinity(0))
+    cores = 1 if multiprocessing.current_process().daemon else usable_cores()
     with _Progress(desc=f"torchdali: {doing}", total=len(paths), unit=unit, delay=delay) as bar:
         start, done = time.perf_counter(), 0
         while done < len(paths) and (cores == 1 or time.perf_counter() - start < _WORTH_PROCESSES):

@@ -13,7 +13,7 @@ from torchdali.native.sources import CSRC
 
 def _parse(header: str) -> tuple[dict[str, int], dict[str, np.dtype[Any]]]:
     header = re.sub(r"//.*", "", header)
-    constants = {name: int(value) for name, value in re.findall(r"TD_(\w+) = (\d+)", header)}
+    constants = {name: int(value) for name, value in re.findall(r"TD_(\w+) = (-?\d+)", header)}
     types: dict[str, np.dtype[Any]] = {"int64_t": np.dtype("i8"), "double": np.dtype("f8")}
     for name, body in re.findall(r"struct (\w+) \{(.*?)\};", header, re.DOTALL):
         fields = []

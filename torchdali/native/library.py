@@ -24,7 +24,7 @@ Release = ctypes.CFUNCTYPE(None, c_void_p)
 _ERRORS = {CONSTANTS["OUT_OF_MEMORY"]: torch.OutOfMemoryError, CONSTANTS["DAMAGED"]: ValueError}
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "error": (c_char_p,),
-    "read": (None, c_void_p, c_int64, c_void_p, c_int64, c_int64),
+    "read": (c_int64, c_void_p, c_int64, c_void_p, *[c_int64] * 3),
     "nvjpeg_open": (c_int, c_char_p),
     "nvjpeg_create_hardware": (c_int, c_int64, c_void_p, c_void_p),
     "nvjpeg_create_hybrid": (c_int, c_int64, c_int64, Allocate, Release, c_void_p),

@@ -1,0 +1,28 @@
+"""What each worker is loading, kept where the main process can read it after a stall or a death."""
+
+from __future__ import annotations
+
+import torch
+
+_BYTES = 512
+_own: memoryview | None = None
+
+
+class Board:
+    def __init__(self, workers: int) -> None:
+        self._rows = torch.zeros(workers, _BYTES, dtype=torch.uint8, device="cpu").share_memory_()
+
+    def adopt(self, worker: int) -> None:
+        """In that worker."""
+        global _own
+        _own = self._rows[worker].numpy().data
+
+    def read(self, worker: int) -> str:
+        return self._rows[worker].numpy().tobytes().partition(b"\0")[0].decode(errors="replace")
+
+
+def now_loading(what: object) -> None:
+    """A sample's index, or a file's name. Outside our workers it does nothing."""
+    if _own is not None:
+        text = str(what).encode(errors="replace")[1 - _BYTES :] + b"\0"
+        _own[: len(text)] = text

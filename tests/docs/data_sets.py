@@ -1,17 +1,14 @@
-"""Runs the page's examples on the real label files, with a small video for one of their names."""
+"""The real label files, with a small video for one of the names in each."""
 
-import re
 from pathlib import Path
 
 import pandas as pd
-import pytest
 from PIL import Image
 
 import torchdali as td
 from tests import videos
 
-PAGE = Path(__file__).parents[1] / "docs/data-sets.md"
-IMPORTS, *EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+WARNINGS = ["fit no video|lie outside|end where|empty or reversed"]
 # Where the page has them, and where the test data does.
 LABELS = {
     "kinetics-400_val.csv": "kinetics/kinetics-400_val.csv",
@@ -47,9 +44,8 @@ FILES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def downloads(data, tmp_path_factory):
-    folder, real = tmp_path_factory.mktemp("downloads"), data / "annotations"
+def set_up(names, request):
+    folder, real = Path.cwd(), request.getfixturevalue("data") / "annotations"
     frames = len((real / "breakfast/P08_webcam01_P08_coffee").read_text().split())
     videos.write(folder / "video.mp4", size=(16, 16), ticks=range(frames), rate=25)
     Image.new("RGB", (16, 16)).save(folder / "frame.jpg")
@@ -58,15 +54,11 @@ def downloads(data, tmp_path_factory):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to(target)
     pd.read_csv(folder / "epic/EPIC_100_validation.csv").to_pickle(folder / "EPIC_100_train.pkl")
-    return folder
 
 
-@pytest.mark.filterwarnings("ignore:.*(fit no video|lie outside|end where|empty or reversed)")
-@pytest.mark.parametrize("code", EXAMPLES, ids=lambda code: re.search(r"labels\.(\w+)", code)[1])
-def test_each_example_gives_labelled_batches(downloads, monkeypatch, code, device):
-    monkeypatch.chdir(downloads)
-    exec(IMPORTS + code, names := {})
-    clips = names["clips"]
-    video, target = next(iter(td.DataLoader(clips, 2, device=device)))
-    assert video.shape[1:] == (clips.clip_len, 3, 16, 16) and len(target) == len(video)
-    assert len(clips.paths) == 1 and clips.class_counts().sum() > 0
+def after(code, names):
+    if "clips =" in code:
+        clips = names["clips"]
+        video, target = next(iter(td.DataLoader(clips, 2)))
+        assert video.shape[1:] == (clips.clip_len, 3, 16, 16) and len(target) == len(video)
+        assert len(clips.paths) == 1 and clips.class_counts().sum() > 0

@@ -2,12 +2,9 @@ from pathlib import Path
 
 import torch
 from PIL import Image
-from torchvision.transforms import v2
 
 import torchdali as td
 from tests.coco import UNANNOTATED, write_coco
-
-_TO_FLOAT = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
 
 
 def write_split(name):
@@ -18,7 +15,6 @@ def write_split(name):
 
 def set_up(names, request):
     write_split("train2017")
-    names["transforms"] = v2.Compose([v2.RandomHorizontalFlip(), *_TO_FLOAT])
     names["model"] = lambda images, targets: list(zip(images, targets, strict=True))
 
 

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 from tests import videos
@@ -6,21 +7,16 @@ EVENTS = "file,action,from,to\nkitchen_01,pour,2.5,7\n"
 
 
 def set_up(names, request):
-    Path("videos").rename("classes")
+    shutil.rmtree("train")
+    Path("videos").rename("train")
     Path("videos").mkdir()
     videos.write(Path("videos/kitchen_01.mp4"), size=(32, 32), ticks=range(250))
     Path("events.csv").write_text(EVENTS)
     names["frame"] = {"video": ["kitchen_01"], "label": ["pour"], "start": [1], "end": [50]}
 
 
-def before(code, names):
-    if "WeightedRandomSampler" in code:
-        names["clips"] = names["td"].datasets.VideoFolder("classes")
-
-
 def after(code, names):
     if "WeightedRandomSampler" in code:
-        assert round(names["weights"].sum().item(), 4) == 3
-        assert len(list(names["sampler"])) == len(names["clips"])
+        assert names["weights"].tolist() == [1, 1, 1]
     elif "segments" in code:
         assert names["target"].tolist() == [-100] * 16

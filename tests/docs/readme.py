@@ -13,13 +13,8 @@ def set_up(names, request):
     write_activitynet()
 
 
-def before(code, names):
-    if "VideoFolder" in code:
-        names["transform"] = names["clip_transform"]
-
-
 def after(code, names):
     if "VideoFolder" in code:
-        assert names["video"].shape[1:3] == (16, 3) and names["labels"].shape[1:] == (16,)
+        assert names["video"].shape[1:] == (16, 3, 224, 224) and names["labels"].shape[1:] == (16,)
     pixels = names["video" if "VideoFolder" in code else "images"]
     assert pixels.device.type == names["device"].type

@@ -8,6 +8,7 @@ import pytest
 
 from tests.native.stand_ins import script
 from torchdali.native import diagnosis
+from torchdali.native.toolchain import Toolchain
 
 INCLUDED = "In file included from /cuda/include/error_codes.h:82,\n"
 # What the compiler prints, and words of the cause and of the remedy.
@@ -150,3 +151,15 @@ def test_a_library_that_does_not_load(machine):
     assert "noexec" in diagnosis.of_loading(
         Path("a.so"), "failed to map segment from shared object"
     )
+
+
+@pytest.mark.parametrize(
+    "banner",
+    [
+        "g++ (Ubuntu 13.3.0-6ubuntu2~24.04.1) 13.3.0",
+        "g++ (GCC) 13.3.0 20231218 (Red Hat 13.3.0-3)",
+        "x86_64-conda-linux-gnu-g++ (crosstool-NG 1.24.0) 13.3.0",
+    ],
+)
+def test_the_compilers_version_is_not_its_vendors(banner):
+    assert Toolchain(None, "/bin/g++", banner).cxx_name == "g++ 13.3.0 (/bin/g++)"

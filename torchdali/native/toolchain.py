@@ -57,7 +57,8 @@ class Toolchain:
 
     @property
     def cxx_name(self) -> str:
-        version = re.search(r"(?<![\w.])\d+\.\d+\.\d+(?![\w.+~-])", self.cxx_banner)
+        # The brackets hold the vendor's own numbers.
+        version = re.search(r"\d+\.\d+\.\d+", re.sub(r"^\S*|\(.*?\)", "", self.cxx_banner))
         return f"g++ {version[0]} ({self.cxx})" if version else self.cxx
 
 

@@ -46,3 +46,14 @@ def test_a_bad_file_raises_when_it_is_used(tmp_path):
     image = td.EncodedImage(tmp_path / "gone.jpg")
     with pytest.raises(td.DecodeError, match=r"gone\.jpg: the file is missing"):
         finish(image)
+
+
+def test_an_undecoded_image_of_hugging_face(tmp_path):
+    (path := tmp_path / "a.jpg").write_bytes(encode(picture(1, 8, 6)))
+    assert td.EncodedImage({"bytes": None, "path": str(path)}).size == (8, 6)
+    for name in (str(path), None):
+        assert td.EncodedImage({"bytes": FILE, "path": name}).size == (40, 30)
+    with pytest.raises(td.DecodeError, match=r"^b\.jpg: the file is empty"):
+        finish(td.EncodedImage({"bytes": b"", "path": "b.jpg"}))
+    with pytest.raises(TypeError, match="has neither"):
+        td.EncodedImage({"bytes": None, "path": None})

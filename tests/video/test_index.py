@@ -10,7 +10,7 @@ import pytest
 
 import torchdali as td
 from tests import videos
-from torchdali.media import clip, index_store, indexer, processes
+from torchdali.media import index_store, indexer, lone_videos, processes
 from torchdali.media.catalog import Catalog
 from torchdali.media.index_store import Store
 
@@ -109,11 +109,13 @@ def test_other_processes_share_the_work(paths, indexed, monkeypatch):
 
 
 def test_a_lone_video_that_is_slow_to_index_is_kept(paths, indexed, monkeypatch):
-    monkeypatch.setattr(clip, "_WORTH_KEEPING", -1)
+    monkeypatch.setattr(lone_videos, "_WORTH_KEEPING", -1)
+    index_of = indexer.index_of
+    monkeypatch.setattr(indexer, "index_of", lambda one: indexed.append(one.name) or index_of(one))
     for _ in range(2):
-        clip._lone_video.cache_clear()
+        lone_videos._of_file.cache_clear()
         assert videos.numbers_shown(td.defer(None)(td.EncodedClip(paths[2], [21]))) == [21]
-    assert indexed == [NAMES[2]]
+    assert indexed == [paths[2]]
 
 
 def test_seek_points_are_kept_only_if_they_give_the_right_frames(made, data):

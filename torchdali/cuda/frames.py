@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -84,24 +84,25 @@ def from_files(
 
 def from_videos(gpu: Gpu, clips: list[EncodedClip], pool: RunPool, outcome: Outcome) -> Loaded:
     """Clips of one video share its runs."""
-    members: defaultdict[str, list[EncodedClip]] = defaultdict(list)
+    members: defaultdict[Hashable, list[EncodedClip]] = defaultdict(list)
     for clip in clips:
-        members[clip._name].append(clip)
+        members[_video_in(clip).identity].append(clip)
     plans = {}
-    for name, own in members.items():
+    for key, own in members.items():
         numbers = np.unique(np.concatenate([clip._frames for clip in own]))
-        plans[name] = plan(video_of(own[0]), numbers[numbers != BLACK])
+        plans[key] = plan(_video_in(own[0]), numbers[numbers != BLACK])
     loaded = Loaded([])
     parts = iter(
         _decode(gpu, [run for runs in plans.values() for run in runs], pool, loaded, outcome)
     )
-    by_video = {name: [next(parts) for _ in runs] for name, runs in plans.items()}
+    by_video = {key: [next(parts) for _ in runs] for key, runs in plans.items()}
     for clip in clips:
-        loaded.clips.append(_gather(gpu, clip, by_video[clip._name], loaded, outcome))
+        own_parts = by_video[_video_in(clip).identity]
+        loaded.clips.append(_gather(gpu, clip, own_parts, loaded, outcome))
     return loaded
 
 
-def video_of(clip: EncodedClip) -> Video:
+def _video_in(clip: EncodedClip) -> Video:
     assert clip._video is not None
     return clip._video
 
@@ -146,7 +147,7 @@ def _decode(
 def _gather(
     gpu: Gpu, clip: EncodedClip, parts: list[_Part], loaded: Loaded, outcome: Outcome
 ) -> Frames | DecodeError:
-    frames, form, by_nvdec = clip._frames, video_of(clip).format, True
+    frames, form, by_nvdec = clip._frames, _video_in(clip).format, True
     sources = np.zeros(len(frames), STRUCTS["TdSource"])
     for part in parts:
         own = (part.frames[0] <= frames) & (frames <= part.frames[-1])

@@ -80,7 +80,7 @@ class Nvdec:
         """
         video, form, tables, _alive = run.video, run.video.format, [], []
         with demux.blamed_on(video.path):
-            demux.checked_stamp(video.path, video.stamp)
+            video.origin.check()
             for stretch in run.stretches:
                 data, starts = demux.read(video, stretch)
                 table = np.zeros(len(starts), STRUCTS["TdPacket"])

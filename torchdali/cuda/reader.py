@@ -15,10 +15,12 @@ from torchdali.core.cgroups import own_cores
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError, stalled_read
 from torchdali.core.outcome import Outcome
+from torchdali.cuda.cached_reads import CachedReads
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.work import Group, within_budget
 from torchdali.media import pillow
 from torchdali.media.member import Member
+from torchdali.media.ram_cache import RamCache
 from torchdali.native.abi import CONSTANTS, STRUCTS, address, take
 
 Files = npt.NDArray[Any]  # TdFile
@@ -42,8 +44,11 @@ def read_threads(cores: int | None = None) -> int:
 class Reader:
     """Used by one thread at a time."""
 
-    def __init__(self, gpu: Gpu, cores: int, patience: float) -> None:
+    def __init__(
+        self, gpu: Gpu, cores: int, patience: float, cache: RamCache | None = None
+    ) -> None:
         self._gpu = gpu
+        self._cache = cache
         self._patience = patience
         self._buffer = torch.empty(0, device="cpu")
         self._most_bytes = min(_MAX_READ_BUFFER, cores * _READ_BUFFER_A_CORE)
@@ -57,11 +62,17 @@ class Reader:
         """
         files = np.zeros(len(group.items), STRUCTS["TdFile"])
         sources = _point_at(group.items, files)
-        rows = np.arange(len(files))
+        rows, cached = np.arange(len(files)), None
+        if self._cache is not None and not isinstance(group.items[0], np.ndarray):
+            with outcome.timed("read"):
+                cached = CachedReads(self._cache, group.items, files)
         while len(rows):
             self._under_way = group.names, rows, files
             with outcome.timed("read"):
-                self._read(files, sources)
+                self._read(files, (sources, cached))
+                if cached is not None:
+                    cached.keep(rows, files, self._buffer.numpy())
+            self._adapt(files["nanoseconds"], None if cached is None else cached.missed[rows])
             self._under_way = None
             unread = rows[:0], files
             if files["layout"].max() >= CONSTANTS["OTHER"]:
@@ -98,8 +109,12 @@ class Reader:
                 None,
             )
             raise stalled_read(names, self._patience)
+
+    def _adapt(self, nanoseconds: Ints, missed: npt.NDArray[np.bool_] | None) -> None:
+        if missed is not None and missed.any():  # hits say nothing of the disk
+            nanoseconds = nanoseconds[missed]
         # Not the slowest, which may only have lost its core.
-        slow = int(np.partition(files["nanoseconds"], at := count * 7 // 8)[at])
+        slow = int(np.partition(nanoseconds, at := len(nanoseconds) * 7 // 8)[at])
         wanted = slow // _NANOSECONDS_A_THREAD
         self._threads = min(max(wanted, self._usual_threads), _MAX_WAITING_THREADS)
 

@@ -14,6 +14,7 @@ import torch
 from torchdali.core.errors import DecodeError
 from torchdali.cuda.nvdec import Nvdec
 from torchdali.media import pyav
+from torchdali.media.ram_cache import RamCache, active_cache, using
 from torchdali.media.video import Run
 from torchdali.media.yuv import Pixels
 
@@ -32,6 +33,13 @@ class Decoded(NamedTuple):
     nvdec_problem: str = ""
 
 
+class _Waiting(NamedTuple):
+    run: Run
+    target: torch.Tensor
+    future: Future[Decoded]
+    cache: RamCache | None
+
+
 class RunPool:
     def __init__(self, nvdec: Nvdec | None, threads: int, helpers: int) -> None:
         """Of PyAV's `threads`, `helpers` also take runs that are waiting for NVDEC."""
@@ -39,7 +47,7 @@ class RunPool:
         sessions = nvdec.sessions if nvdec else 1
         self._engines = ThreadPoolExecutor(sessions, "torchdali-nvdec")
         self._cpu = ThreadPoolExecutor(threads, "torchdali-pyav")
-        self._waiting: deque[tuple[Run, torch.Tensor, Future[Decoded]]] = deque()
+        self._waiting: deque[_Waiting] = deque()
         self._lock = threading.Lock()
         self._idle_helpers = helpers
         self._reserve = _RESERVE * sessions
@@ -48,15 +56,16 @@ class RunPool:
     def submit(self, runs: list[Run], targets: list[Any]) -> list[Future[Decoded]]:
         """A target is the device memory for NVDEC's frames, or None for a run that is PyAV's."""
         futures: dict[int, Future[Decoded]] = {}
+        cache = active_cache()
         # The longest go first, so that the batch does not end with one engine busy.
         for at in sorted(range(len(runs)), key=lambda at: -runs[at].packet_count):
             if targets[at] is not None:
                 futures[at] = Future()
                 with self._lock:
                     self._engines.submit(self._serve_engine)
-                    self._waiting.append((runs[at], targets[at], futures[at]))
+                    self._waiting.append(_Waiting(runs[at], targets[at], futures[at], cache))
             else:
-                futures[at] = self._cpu.submit(_on_cpu, runs[at])
+                futures[at] = self._cpu.submit(_through, cache, _on_cpu, runs[at])
         with self._lock:
             called = min(self._idle_helpers, len(self._for_helpers()))
             self._idle_helpers -= called
@@ -68,8 +77,8 @@ class RunPool:
         with self._lock:
             if not self._waiting:
                 return
-            run, target, future = self._waiting.popleft()
-        _fulfil(future, self._on_engine, run, target)
+            run, target, future, cache = self._waiting.popleft()
+        _fulfil(future, cache, self._on_engine, run, target)
 
     def _on_engine(self, run: Run, target: torch.Tensor) -> Decoded:
         assert self.nvdec
@@ -85,7 +94,7 @@ class RunPool:
 
     def _for_helpers(self) -> list[int]:
         """The places of the waiting runs that a helper may take."""
-        forms = enumerate(run.video.format for run, _, _ in self._waiting)
+        forms = enumerate(one.run.video.format for one in self._waiting)
         large = (at for at, form in forms if form.width * form.height >= self._helped_pixels)
         return [at for at in large if at >= self._reserve]
 
@@ -96,23 +105,28 @@ class RunPool:
                 if not (places := self._for_helpers()):
                     self._idle_helpers += 1
                     return
-                run, _, future = self._waiting[places[-1]]
+                run, _, future, cache = self._waiting[places[-1]]
                 del self._waiting[places[-1]]
-            _fulfil(future, _on_cpu, run)
+            _fulfil(future, cache, _on_cpu, run)
 
     def close(self, wait: bool) -> None:
         """Runs that have not started are dropped. Whoever waits for them is told."""
         self._engines.shutdown(wait=False, cancel_futures=True)
         with self._lock:
             while self._waiting:
-                self._waiting.pop()[2].cancel()
+                self._waiting.pop().future.cancel()
         self._cpu.shutdown(wait, cancel_futures=True)
         self._engines.shutdown(wait)
 
 
-def _fulfil(future: Future[Decoded], decode: Callable[..., Decoded], *arguments: Any) -> None:
+def _through(cache: RamCache | None, decode: Callable[..., Decoded], *arguments: Any) -> Decoded:
+    with using(cache):
+        return decode(*arguments)
+
+
+def _fulfil(future: Future[Decoded], *call: Any) -> None:
     try:
-        future.set_result(decode(*arguments))
+        future.set_result(_through(*call))
     except Exception as error:
         future.set_exception(error)
 

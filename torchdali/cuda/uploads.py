@@ -14,7 +14,8 @@ from torchdali.core.errors import DecodeError
 from torchdali.core.outcome import Outcome
 from torchdali.cuda.gpu import Gpu, offsets_of
 from torchdali.cuda.work import Group, Images, interleaved
-from torchdali.media import pillow
+from torchdali.media import cached_files, pillow
+from torchdali.media.ram_cache import active_cache
 
 
 class Uploaded(NamedTuple):
@@ -34,10 +35,11 @@ def from_files(
     gpu: Gpu, threads: Executor, group: Group, rows: Ints, outcome: Outcome
 ) -> Uploaded | None:
     """Decodes with Pillow. Bad files go into `outcome`, and it gives None if no other is left."""
+    cache = active_cache()  # the reader has counted these files, and put them there
 
     def decode(row: int) -> Image.Image | DecodeError:
         try:
-            source, name = group.items[row], group.names[row]
+            source, name = cached_files.if_kept(group.items[row], cache), group.names[row]
             return pillow.decode(source, name, group.exif_transpose, outcome.notes)
         except DecodeError as error:
             return error._detached()

@@ -16,6 +16,7 @@ import numpy.typing as npt
 from torchdali.core.errors import DecodeError
 from torchdali.media import demux
 from torchdali.media.video import Video
+from torchdali.media.video_file import Origin
 
 Samples = npt.NDArray[np.float32]
 
@@ -28,7 +29,7 @@ _MAX_REORDERING = 16
 def read_sound(video: Video, start: float, count: int, rate: int) -> Samples | None:
     """`count` mono samples from `start` seconds after the first frame. None without a track."""
     with demux.blamed_on(video.path):
-        demux.checked_stamp(video.path, video.stamp)
+        video.origin.check()
         margin = math.ceil(_MARGIN * rate)
         try:
             found = _native(video, start - margin / rate, (count + 2 * margin) / rate)
@@ -48,12 +49,13 @@ def _origin(video: Video, container: Any) -> float:
         return video.entry_dts.item(0) * tick
     if video.frame_packets[0] == 0:
         return video.entry_pts.item(0) * tick
-    return _earliest(video.path, video.stamp, tuple(video.frame_packets[:_MAX_REORDERING].tolist()))
+    earliest = _earliest.__wrapped__ if isinstance(video.source, np.ndarray) else _earliest
+    return earliest(video.origin, tuple(video.frame_packets[:_MAX_REORDERING].tolist()))
 
 
 @functools.lru_cache(maxsize=1024)
-def _earliest(path: str, stamp: Any, numbers: tuple[int, ...]) -> float:
-    with demux.opened(path) as stream:
+def _earliest(origin: Origin, numbers: tuple[int, ...]) -> float:
+    with demux.opened(origin) as stream:
         packets = list(itertools.islice(demux.packets_of(stream), max(numbers) + 1))
         times = [packets[at].dts if packets[at].pts is None else packets[at].pts for at in numbers]
         return float(min(time or 0 for time in times) * stream.time_base)
@@ -62,7 +64,7 @@ def _earliest(path: str, stamp: Any, numbers: tuple[int, ...]) -> float:
 def _native(video: Video, start: float, seconds: float) -> tuple[Samples, int] | None:
     """At the track's own rate, with silence wherever it has nothing."""
     for early in _SEEK_EARLY:
-        with demux.container_of(video.path) as container:
+        with demux.container_of(video.origin) as container:
             if not container.streams.audio:
                 return None
             stream = container.streams.audio[0]

@@ -17,7 +17,8 @@ from torchdali.media import demux, indexer
 from torchdali.media.clip import EncodedClip
 from torchdali.media.index_store import Record, Store, Summary, record_of
 from torchdali.media.processes import each_result
-from torchdali.media.video import Stamp, Video, seconds, stamp_of
+from torchdali.media.video import Video, seconds
+from torchdali.media.video_file import Stamp, stamp_of
 
 _UNKNOWN = Summary(0, 0, 0, 0, 0, 1, 1)
 

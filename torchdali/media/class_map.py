@@ -12,7 +12,8 @@ from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
 from torchdali.media import demux, pillow
 from torchdali.media.clip import EncodedClip
-from torchdali.media.video import Stamp, Video
+from torchdali.media.video import Video
+from torchdali.media.video_file import Stamp
 
 _PALETTE = (
     "Pass the classes' grey levels or colours as `palette`, and each pixel takes the nearest."

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import copy
-import functools
 import os
-import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import IO, Any, TypeGuard
 
 import numpy as np
 import torch
@@ -17,30 +15,38 @@ from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
 from torchdali.core.pending import current_fetch
 from torchdali.core.tree import map_leaves
-from torchdali.media import demux, indexer, pyav
-from torchdali.media.encoded import EncodedImage
-from torchdali.media.index_store import Store, record_of
-from torchdali.media.video import Stamp, Video, plan
+from torchdali.media import pyav
+from torchdali.media.encoded import EncodedImage, data_and_name
+from torchdali.media.lone_videos import video_at
+from torchdali.media.lone_videos import video_of as video_of
+from torchdali.media.video import Video, plan
 from torchdali.media.yuv import to_rgb
 
 LAYOUTS = ("TCHW", "CTHW", "THWC")
 BLACK = -1  # in place of a frame's number
-_WORTH_KEEPING = 0.1  # seconds of indexing
+_LONGEST_PATH = 4096
 
 
 class EncodedClip:
-    """Frames of a video file, by number, left for the loader to decode.
+    """Frames of a video, by number, left for the loader to decode.
 
+    `path` may also be the file's bytes, a binary file or a one-dimensional uint8 array.
     Give it to `defer(transform)`, which sees uint8 RGB of shape [T, 3, H, W]. Frames may repeat
     and come in any order. A bad file raises `DecodeError` only when it is used.
     """
 
     _files: list[str] | None = None  # for a clip of images, what `_frames` counts in
     _video: Video | None = None
+    _data: Any = None  # the video's bytes, if it came as those
     _layout = "TCHW"
 
-    def __init__(self, path: str | os.PathLike[str], frame_indices: Iterable[int]) -> None:
-        self._name = os.path.join(os.getcwd(), os.fsdecode(path))
+    def __init__(
+        self, path: str | os.PathLike[str] | bytes | IO[bytes] | Any, frame_indices: Iterable[int]
+    ) -> None:
+        if isinstance(path, (str, os.PathLike)) or _is_path_in_bytes(path):
+            self._name = os.path.join(os.getcwd(), os.fsdecode(path))
+        else:
+            self._data, self._name = data_and_name(path, "EncodedClip")
         frames = np.array([*frame_indices])
         if frames.ndim != 1 or frames.dtype.kind not in "iu" or frames.min() < 0:
             raise ValueError(
@@ -98,12 +104,12 @@ class EncodedClip:
         return laid_out(video if transform is None else transform(video), self._layout)
 
     def _open(self) -> None:
-        """Finds the index of a video that came as a path."""
+        """Finds the index of a video that came as a path or as bytes."""
         if self._files is not None:
             return
         if self._video is None:
-            with demux.blamed_on(self._name):
-                self._video = _lone_video(self._name, demux.checked_stamp(self._name))
+            data = self._data
+            self._video = video_at(self._name) if data is None else video_of(data, self._name)
         if (last := self._frames.max()) >= (count := len(self._video.ticks)):
             remedy = 'Ask for frames that it has, or pass on_error="skip".'
             raise DecodeError(
@@ -163,15 +169,5 @@ def laid_out(value: Any, layout: str) -> Any:
     return value if layout == "TCHW" else map_leaves(value, torch.Tensor, permuted)
 
 
-@functools.lru_cache(maxsize=256)
-def _lone_video(path: str, stamp: Stamp) -> Video:
-    store = Store(path)
-    if kept := store.video(path, stamp):
-        return kept
-    start = time.thread_time()
-    video = indexer.index(path)
-    # A cache file for each of many short videos would cost more than it saves.
-    if time.thread_time() - start > _WORTH_KEEPING:
-        with store.locked():
-            store.add([(path, record_of(video))])
-    return video
+def _is_path_in_bytes(value: Any) -> TypeGuard[bytes]:
+    return isinstance(value, bytes) and len(value) < _LONGEST_PATH and os.path.isfile(value)

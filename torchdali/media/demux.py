@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import stat
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,13 +13,13 @@ import numpy as np
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
-from torchdali.media.video import Stamp, Stretch, Video, stamp_of
+from torchdali.media import video_file
+from torchdali.media.video import Stretch, Video
+from torchdali.media.video_file import CHANGED, Origin, Stamp, VideoFile
 
-_CHANGED = "the file has changed since it was indexed"
 _SEEK_EARLY_SECONDS = 3
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
-# A playlist under a video's name must not reach the network.
-_OPEN_OPTIONS: dict[str, Any] = {"container_options": {"protocol_whitelist": "file"}}
+_OPEN_OPTIONS: dict[str, Any] = {}
 if int(av.__version__.split(".")[0]) < 19:  # these fail on tags that are not UTF-8
     _OPEN_OPTIONS["metadata_errors"] = "ignore"
 
@@ -43,24 +42,26 @@ def blamed_on(path: str) -> Iterator[None]:
 
 
 def checked_stamp(path: str, expected: Stamp | None = None) -> Stamp:
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise ValueError("it is not a regular file")
-    if expected is not None and stamp_of(status) != expected:
-        raise DecodeError(path, _CHANGED, remedy="Make the dataset again, which renews the index.")
-    if not status.st_size:
-        raise ValueError("the file is empty")
-    return stamp_of(status)
-
-
-def container_of(path: str) -> Any:
-    return av.open(f"file:{path}", **_OPEN_OPTIONS)
+    return video_file.checked_stamp(path, os.stat(path), expected)
 
 
 @contextlib.contextmanager
-def opened(path: str) -> Iterator[Any]:
+def container_of(video: str | Origin) -> Iterator[Any]:
+    """A playlist under a video's name reaches no network, and from a shard no other file."""
+    if isinstance(video, Origin) and isinstance(video.source, str) and video.cache() is None:
+        video = video.source
+    with contextlib.ExitStack() as stack:
+        file: Any = (
+            f"file:{video}" if isinstance(video, str) else stack.enter_context(VideoFile(video))
+        )
+        allowed = {"protocol_whitelist": "file" if isinstance(video, str) else "none"}
+        yield stack.enter_context(av.open(file, "r", container_options=allowed, **_OPEN_OPTIONS))
+
+
+@contextlib.contextmanager
+def opened(video: str | Origin) -> Iterator[Any]:
     """The file's first video stream, with a decoder that uses the calling thread alone."""
-    with container_of(path) as container:
+    with container_of(video) as container:
         cover = av.stream.Disposition.attached_pic
         stream = next(
             (one for one in container.streams.video if cover not in one.disposition), None
@@ -104,11 +105,10 @@ def read(video: Video, stretch: Stretch) -> tuple[bytes, Ints]:
         return b"".join(map(bytes, demuxed(video, stretch))), np.cumsum(sizes) - sizes
     offsets = video.offsets[stretch.packets]
     start, end = int(offsets.min()), int((offsets + sizes).max())
-    with open(video.path, "rb") as file:
-        file.seek(start)
-        data = file.read(end - start)
+    with VideoFile(video.origin) as file:
+        data = file.read_at(start, end - start)
     if len(data) < end - start:
-        raise ValueError(_CHANGED)
+        raise ValueError(CHANGED)
     return data, offsets - start
 
 
@@ -119,14 +119,14 @@ def demuxed(video: Video, stretch: Stretch) -> Iterator[Any]:
         for number in range(stretch.packets[0], stretch.packets[-1] + 1):
             packet = next(packets, None)
             if packet is None or packet.size != video.sizes[number]:
-                raise ValueError(_CHANGED)
+                raise ValueError(CHANGED)
             if number in wanted:
                 yield packet
 
 
 def _from_entry(video: Video, entry: int) -> Any:
     if entry:
-        with opened(video.path) as stream:
+        with opened(video.origin) as stream:
             # MPEG program streams and ASF land late.
             for early in (0, round(_SEEK_EARLY_SECONDS / stream.time_base)):
                 with contextlib.suppress(av.FFmpegError):
@@ -137,7 +137,7 @@ def _from_entry(video: Video, entry: int) -> Any:
                     yield from packets
                     return
     # A seek may land anywhere. Counting from the start is slow, but always right.
-    with opened(video.path) as stream:
+    with opened(video.origin) as stream:
         yield from itertools.islice(packets_of(stream), video.entry_packets[entry], None)
 
 

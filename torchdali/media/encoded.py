@@ -6,6 +6,7 @@ import os
 import stat
 import time
 import warnings
+from collections.abc import Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -14,19 +15,21 @@ from PIL import Image
 from torch.utils._pytree import register_pytree_node
 
 from torchdali.core.pending import current_fetch
-from torchdali.media import pillow
+from torchdali.media import cached_files, pillow
+from torchdali.media.cached_files import Encoded
 from torchdali.media.jpeg_size import jpeg_size
+from torchdali.media.ram_cache import RamCache, active_cache
+from torchdali.media.video_file import stamp_of
 
-# A larger file stays on disk until it is decoded, so that one that is no image costs nothing.
-_MAX_READ_BYTES = 64 << 20
 _SETTLED_SECONDS = 5
 
 
 class EncodedImage:
     """Stands in for `Image.open(source).convert("RGB")` and leaves the decoding to the loader.
 
-    `source` is a path, bytes, a binary file or a one-dimensional uint8 array. A buffer or a
-    scratch file may be reused afterwards. A bad file raises `DecodeError` only when it is used.
+    `source` is a path, bytes, a binary file, a one-dimensional uint8 array, or an undecoded image
+    of Hugging Face's `datasets`. A buffer or a scratch file may be reused afterwards. A bad file
+    raises `DecodeError` only when it is used.
     """
 
     mode = "RGB"
@@ -42,7 +45,7 @@ class EncodedImage:
 
     @classmethod
     def _unread(
-        cls, source: pillow.Encoded, exif_transpose: bool, name: str | None = None
+        cls, source: Encoded, exif_transpose: bool, name: str | None = None
     ) -> EncodedImage:
         """Of a source that stays as it is. Only a path needs no name."""
         image = cls.__new__(cls)
@@ -103,8 +106,10 @@ register_pytree_node(
 )
 
 
-def data_and_name(source: Any, taker: str) -> tuple[pillow.Encoded, str]:
+def data_and_name(source: Any, taker: str) -> tuple[Encoded, str]:
     """What to keep of a source, and what errors call it."""
+    if isinstance(source, Mapping):
+        return _of_record(source, taker)
     if isinstance(source, (str, os.PathLike)):
         path = os.fsdecode(source)
         try:
@@ -116,18 +121,49 @@ def data_and_name(source: Any, taker: str) -> tuple[pillow.Encoded, str]:
     return data, name if isinstance(name, str) else f"<{data.size} bytes>"
 
 
-def _path_or_bytes(path: str) -> pillow.Encoded:
+def _of_record(record: Mapping[str, Any], taker: str) -> tuple[Encoded, str]:
+    content, path = record.get("bytes"), record.get("path")
+    if content is None and path is None:
+        raise TypeError(
+            f'{taker} takes a dict with "bytes" or a "path", and this one, with the keys '
+            f"{list(record)}, has neither. Pass the row's image column."
+        )
+    if content is None:
+        return data_and_name(os.fsdecode(path or ""), taker)
+    data, name = data_and_name(content, taker)
+    return data, os.fsdecode(path) if path else name
+
+
+def _path_or_bytes(path: str) -> Encoded:
     """The loader's threads read a file far more cheaply than a worker can send its bytes.
 
     But a file that has only just been written may be a dataset's scratch file, which will hold
     another image by then.
     """
+    absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    deferred = current_fetch() is not None
+    cache = active_cache() if deferred else None
+    if cache is not None and cached_files.kept_stamp(absolute, cache):
+        return absolute
     status = os.stat(path)
-    settled = current_fetch() is not None and time.time() - status.st_ctime > _SETTLED_SECONDS
-    if settled or status.st_size > _MAX_READ_BYTES or not stat.S_ISREG(status.st_mode):
-        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    if status.st_size > cached_files.MAX_READ_BYTES or not stat.S_ISREG(status.st_mode):
+        return absolute
+    if cache is None and deferred and _is_settled(status):
+        return absolute
+    if cache is not None and predates(status, cache):
+        cached_files.keep_stamp(absolute, stamp_of(status), cache)
+        return absolute
     with open(path, "rb", buffering=0) as file:
         return np.frombuffer(file.readall(), np.uint8)
+
+
+def _is_settled(status: os.stat_result) -> bool:
+    return time.time() - status.st_ctime > _SETTLED_SECONDS
+
+
+def predates(status: os.stat_result, cache: RamCache) -> bool:
+    """Whether the job has not written the file. The cache takes such a file to stay as it is."""
+    return _is_settled(status) and status.st_ctime < cache.began
 
 
 def _bytes_of(source: Any, taker: str) -> bytes:

@@ -25,7 +25,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchdali.core.cache import cache_folder
-from torchdali.media.video import Stamp, Video
+from torchdali.media.video import Video
+from torchdali.media.video_file import Stamp
 from torchdali.media.yuv import FrameFormat
 
 VERSION = 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import zlib
 from collections.abc import Iterator
 from fractions import Fraction
@@ -15,7 +14,9 @@ import numpy as np
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
 from torchdali.media import demux, nal, pillow, pyav
+from torchdali.media.ram_cache import using
 from torchdali.media.video import CLEAN_START, Stretch, Video
+from torchdali.media.video_file import Origin, VideoFile
 from torchdali.media.yuv import FrameFormat, copy_frame, format_of
 
 _BLOCK_HEADER_BYTES = 16  # Matroska gives the position of a packet's block, not of its data
@@ -30,7 +31,7 @@ _USUAL_RATE = 25
 class _Packets:
     """What one pass of the demuxer shows."""
 
-    def __init__(self, stream: Any, path: str) -> None:
+    def __init__(self, stream: Any, origin: Origin) -> None:
         decoder = stream.codec_context
         self.codec = decoder.codec.canonical_name
         self.intra_only = decoder.codec.intra_only
@@ -39,9 +40,9 @@ class _Packets:
             self.units = nal.Units(self.codec, decoder.extradata or b"")
         self.changes_context, self.starts_well = False, True
         self.first_frame: av.VideoFrame | None = None
-        with open(path, "rb", buffering=0) as file:
-            rows = list(self._rows(stream, file.fileno()))
-            if demux.stated_size(stream, file.read(256)) > os.fstat(file.fileno()).st_size:
+        with VideoFile(origin) as file:
+            rows = list(self._rows(stream, file))
+            if demux.stated_size(stream, file.read(256)) > file.size:
                 raise ValueError(f"the file ends early, after {len(rows)} packets")
         if not rows:
             raise ValueError("it has no frames")
@@ -68,7 +69,7 @@ class _Packets:
             and stream.container.format.name != "avi"
         )
 
-    def _rows(self, stream: Any, descriptor: int) -> Iterator[tuple[Any, ...]]:
+    def _rows(self, stream: Any, file: VideoFile) -> Iterator[tuple[Any, ...]]:
         decoder = stream.codec_context
         for number, packet in enumerate(demux.packets_of(stream)):
             if packet.is_corrupt:
@@ -76,7 +77,7 @@ class _Packets:
             data, position = bytes(packet), demux.position_of(packet)
             offset = -1
             if position >= 0 and self.codec in _SELF_CONTAINED:
-                found = os.pread(descriptor, len(data) + _BLOCK_HEADER_BYTES, position).find(data)
+                found = file.read_at(position, len(data) + _BLOCK_HEADER_BYTES).find(data)
                 offset = position + found if found >= 0 else -1
             if self.units:
                 self.units.add(data)
@@ -106,15 +107,20 @@ class _Packets:
 
 
 def index(path: str) -> Video:
+    with demux.blamed_on(path), using(None):
+        return index_of(Origin(path, path, demux.checked_stamp(path)))
+
+
+def index_of(origin: Origin) -> Video:
+    path = origin.name
     with demux.blamed_on(path):
-        stamp = demux.checked_stamp(path)
-        with demux.opened(path) as stream:
+        with demux.opened(origin) as stream:
             if stream.codec_context.width * stream.codec_context.height > pillow.pixel_limit():
                 raise ValueError(f"its frames have more than {pillow.pixel_limit():,.0f} pixels")
-            packets = _Packets(stream, path)
+            packets = _Packets(stream, origin)
         checksums: list[int] = []
         form, frame_packets, entries = _from_packets(packets) or _by_decoding(
-            path, packets.flags, checksums
+            origin, packets.flags, checksums
         )
         order = np.argsort(packets.times[frame_packets], kind="stable")
         if np.abs(order - np.arange(len(order))).max() > _MAX_REORDERING:
@@ -125,7 +131,7 @@ def index(path: str) -> Video:
         plain = packets.offsets.min() >= 0 and not packets.changes_context
         video = Video(
             path,
-            stamp,
+            origin.stamp,
             packets.codec,
             form,
             packets.units.parameter_sets if packets.units else b"",
@@ -138,6 +144,8 @@ def index(path: str) -> Video:
             packets.flags & ~CLEAN_START if packets.changes_context else packets.flags,
             packets.offsets if plain else packets.offsets[:0],
             **_entry_fields(packets, entries),
+            source=None if origin.source is path else origin.source,
+            cacheable=origin.cacheable,
         )
         return _with_verified_entries(video, packets, checksums) if checksums else video
 
@@ -171,10 +179,10 @@ def _from_packets(packets: _Packets) -> _Frames | None:
     return form, frame_packets, list(zip(keys.tolist(), frames.tolist(), strict=True))
 
 
-def _by_decoding(path: str, flags: Ints, checksums: list[int]) -> _Frames:
+def _by_decoding(origin: Origin, flags: Ints, checksums: list[int]) -> _Frames:
     form = None
     numbers: list[int] = []
-    with demux.opened(path) as stream:
+    with demux.opened(origin) as stream:
         packets = enumerate(demux.packets_of(stream))
         for frame in pyav.tagged_frames(stream.codec_context, packets, flags):
             if frame.is_corrupt or frame.pts is None:
@@ -225,7 +233,7 @@ def _with_verified_entries(video: Video, packets: _Packets, checksums: list[int]
 def _reproduces(video: Video, stretch: Stretch, checksums: list[int]) -> bool:
     missing = int((video.frame_packets[video.entry_frames[1] :] <= stretch.packets[-1]).sum())
     try:
-        with demux.opened(video.path) as stream:
+        with demux.opened(video.origin) as stream:
             for number, frame in pyav.frames_of(video, stretch, stream.codec_context):
                 if _checksum(frame, video.format) != checksums[number]:
                     return False

@@ -10,8 +10,9 @@ from typing import IO
 
 from PIL import Image
 
+from torchdali.media.cached_files import Encoded, if_kept
 from torchdali.media.member import Member
-from torchdali.media.pillow import Encoded
+from torchdali.media.ram_cache import active_cache
 
 _FRAMES = frozenset({0xFFC0, 0xFFC1, 0xFFC2})
 _TABLES_AND_NOTES = frozenset({0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)})
@@ -22,6 +23,7 @@ _SCAN = 0xFFDA
 def jpeg_size(source: Encoded) -> tuple[int, int] | None:
     """(width, height) as stored. None for anything unusual, which is for Pillow to judge."""
     try:
+        source = if_kept(source, active_cache())
         if isinstance(source, Member):
             return _walk(io.BytesIO(source.read()))
         if not isinstance(source, str):

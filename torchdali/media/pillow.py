@@ -14,9 +14,10 @@ import numpy.typing as npt
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from torchdali.core.errors import DecodeError
+from torchdali.media import cached_files
+from torchdali.media.cached_files import Encoded
 from torchdali.media.member import Member
-
-Encoded = str | Member | npt.NDArray[np.uint8]  # where the file is, or its bytes
+from torchdali.media.ram_cache import active_cache
 
 
 def pixel_limit() -> float:
@@ -32,9 +33,13 @@ def _file_size(path: str) -> int:
 
 
 @contextlib.contextmanager
-def opened(source: Encoded, name: str) -> Iterator[Image.Image]:
-    """The image with its header read. Any failure in the block becomes a `DecodeError`."""
+def opened(source: Encoded, name: str, whole: bool = True) -> Iterator[Image.Image]:
+    """The image with its header read. Any failure in the block becomes a `DecodeError`.
+
+    Only a file that is wanted `whole` goes into the RAM cache.
+    """
     try:
+        source = (cached_files.through if whole else cached_files.if_kept)(source, active_cache())
         if isinstance(source, Member):
             source = np.frombuffer(source.read(), np.uint8)
         if not (_file_size(source) if isinstance(source, str) else source.size):
@@ -90,7 +95,7 @@ def copy_as_rgbx(image: Image.Image, target: npt.NDArray[np.uint8]) -> None:
 
 def header(source: Encoded, name: str, exif_transpose: bool) -> tuple[int, int, int]:
     """Width and height as stored, and the EXIF orientation (1 to 8) if it is to be applied."""
-    with opened(source, name) as image:
+    with opened(source, name, whole=False) as image:
         width, height = image.size
         # Pillow turns a TIFF by itself, and its size is already the upright one.
         turned = exif_transpose and image.format != "TIFF"

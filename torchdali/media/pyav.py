@@ -19,8 +19,8 @@ def decode(run: Run, target: Pixels) -> None:
     """Writes the run's frames to the rows of `target`."""
     video, row = run.video, 0
     with demux.blamed_on(video.path):
-        demux.checked_stamp(video.path, video.stamp)
-        with demux.opened(video.path) as stream:
+        video.origin.check()
+        with demux.opened(video.origin) as stream:
             for stretch in run.stretches:
                 for number, frame in frames_of(video, stretch, stream.codec_context):
                     if row < len(target) and number == run.frames[row]:

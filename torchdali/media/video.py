@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ import numpy as np
 import numpy.typing as npt
 
 from torchdali.core.draws import Ints
+from torchdali.media.cached_files import Encoded
+from torchdali.media.video_file import Origin, Stamp
 from torchdali.media.yuv import FrameFormat
 
 # A packet's flags.
@@ -21,18 +23,12 @@ CLEAN_START = 4  # by the codec's standard, any decoder can start here
 # A run ends at the first keyframe after so many packets, so that several decoders share the work.
 _RUN_PACKETS = 96
 
-Stamp = tuple[int, int]  # a file's size and time of modification
-
-
-def stamp_of(status: os.stat_result) -> Stamp:
-    return status.st_size, status.st_mtime_ns
-
 
 @dataclass(eq=False)
 class Video:
     """Packets are numbered in the order of the file, and frames as a decoder gives them out."""
 
-    path: str
+    path: str  # where `source` is given, only what errors call it
     stamp: Stamp
     codec: str
     format: FrameFormat
@@ -50,6 +46,19 @@ class Video:
     entry_dts: Ints  # these three identify its packet after a seek
     entry_pts: Ints
     entry_positions: Ints
+    source: Encoded | None = None
+    cacheable: bool = True
+
+    @property
+    def origin(self) -> Origin:
+        source = self.path if self.source is None else self.source
+        return Origin(self.path, source, self.stamp, self.cacheable)
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal only for the same video, as names need not be."""
+        source = id(self.source) if isinstance(self.source, np.ndarray) else self.source
+        return self.path, self.stamp, source
 
     @property
     def timestamps(self) -> npt.NDArray[np.float64]:

@@ -1,0 +1,122 @@
+"""Memory files that the processes of one job find by name.
+
+They are looked for among the open files of the user's living processes. So no record of them can
+be stale or planted by another user, and the kernel frees them with the last process that has them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import hashlib
+import multiprocessing
+import os
+import socket
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+_CLOSE_ON_EXEC = 1
+_TURN_SECONDS = 30
+_OF_A_RANK = b"\0LOCAL_RANK=", b"\0RANK=", b"\0TORCHELASTIC_RUN_ID="
+
+
+def create(name: str) -> int:
+    """Through the C library, since some builds of Python lack `os.memfd_create`."""
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        cause = os.strerror(ctypes.get_errno())
+        raise OSError(f"The RAM cache cannot make its memory file: {cause}. Pass cache=None.")
+    return int(descriptor)
+
+
+def holders(prefix: str) -> Iterator[tuple[str, str]]:
+    """The name of each of this user's memory files that starts so, and a path that opens it."""
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        try:
+            own = os.stat(f"/proc/{pid}").st_uid == os.geteuid()
+            numbers = os.listdir(f"/proc/{pid}/fd") if own else []
+        except OSError:
+            continue
+        for path in (f"/proc/{pid}/fd/{number}" for number in numbers):
+            if (name := _name_of(path)).startswith(prefix):
+                yield name, path
+
+
+def attach(name: str) -> int | None:
+    """A descriptor of the memory file of that name, if any process still has it."""
+    for _, path in holders(name):
+        with contextlib.suppress(OSError):
+            descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
+            # Its holder may have used that number for another file meanwhile.
+            same = _name_of(f"/proc/self/fd/{descriptor}") == name
+            if same and os.fstat(descriptor).st_uid == os.geteuid():
+                return descriptor
+            os.close(descriptor)
+    return None
+
+
+def _name_of(path: str) -> str:
+    try:
+        _, marker, name = (target := os.readlink(path)).partition("/memfd:")
+    except OSError:
+        return ""
+    return name.removesuffix(" (deleted)") if marker and target.startswith(marker) else ""
+
+
+@contextlib.contextmanager
+def turn(name: str) -> Iterator[None]:
+    """One process at a time. The lock is a name in the kernel, which a killed process gives up."""
+    with socket.socket(socket.AF_UNIX) as lock:
+        deadline = time.monotonic() + _TURN_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                lock.bind(f"\0{name}")
+                break
+            except PermissionError:
+                break
+            except OSError:
+                time.sleep(0.005)
+        yield
+
+
+def job_names() -> list[str]:
+    """This job's name, and any other that its launcher had before it started the ranks."""
+    given = os.environ.get
+    run = given("TORCHELASTIC_RUN_ID"), given("MASTER_PORT")
+    if run[0] is None and given("SLURM_JOB_ID") and given("SLURM_STEP_ID"):
+        step = given("SLURM_JOB_ID"), given("SLURM_STEP_ID"), given("SLURM_RESTART_COUNT")
+        return [_digest(step)]
+    # Each run of torchrun may have the same id and port, so the launcher is part of the name.
+    launcher = _launcher() if any(run) else os.getpid()
+    started = _status(launcher)[19:20]
+    names = (_digest((launcher, started, own)) for own in (run, (None, None)))
+    return list(dict.fromkeys(names))
+
+
+def _launcher() -> int:
+    """The nearest process, from this one up, that was not started as a rank."""
+    parent = multiprocessing.parent_process()
+    pid = (parent and parent.pid) or os.getpid()
+    while any(name in b"\0" + _of_process(pid, "environ") for name in _OF_A_RANK):
+        above = int(b"".join(_status(pid)[1:2]) or 0)
+        if not above:
+            break
+        pid = above
+    return pid
+
+
+def _status(pid: int) -> list[bytes]:
+    """The fields of proc(5)'s `stat` from the third on."""
+    return _of_process(pid, "stat").rpartition(b")")[2].split()
+
+
+def _of_process(pid: int, name: str) -> bytes:
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    except OSError:
+        return b""
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr((os.geteuid(), value)).encode()).hexdigest()[:24]

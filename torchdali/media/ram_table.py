@@ -1,0 +1,61 @@
+"""A hash table in shared memory, from 128-bit keys to places in a file. Reading takes no lock.
+
+A slot is four words: the key's halves, XORed with the offset and the size, and then those two.
+So a slot that is half written, by a process that is slow or was killed, matches no key.
+"""
+
+from __future__ import annotations
+
+import struct
+
+import numpy as np
+import numpy.typing as npt
+
+from torchdali.core.draws import Ints
+
+Digests = npt.NDArray[np.int64]  # two words a key
+
+SLOT_BYTES = 32
+BUCKET = 8  # slots that a batch looks at in one step
+_HALVES = struct.Struct("=qq")
+
+
+class SlotTable:
+    """Offsets are above 0. The caller keeps some slots empty, and lets one writer in at a time."""
+
+    def __init__(self, memory: memoryview) -> None:
+        self._words = memory.cast("q")
+        self._buckets = np.frombuffer(memory, np.int64).reshape(-1, BUCKET, 4)
+
+    def find(self, digest: bytes) -> tuple[int, int]:
+        """The offset and size, or zeros."""
+        return self._probe(*_HALVES.unpack(digest))[1:]
+
+    def add(self, digest: bytes, offset: int, size: int) -> None:
+        low, high = _HALVES.unpack(digest)
+        words, at = self._words, self._probe(low, high)[0]
+        words[at], words[at + 1], words[at + 3] = low ^ offset, high ^ size, size
+        words[at + 2] = offset
+
+    def _probe(self, low: int, high: int) -> tuple[int, int, int]:
+        words, at = self._words, low % len(self._buckets) * BUCKET * 4
+        while offset := words[at + 2]:
+            if words[at] ^ offset == low and words[at + 1] ^ (size := words[at + 3]) == high:
+                return at, offset, size
+            at = (at + 4) % len(words)
+        return at, 0, 0
+
+    def find_all(self, digests: Digests) -> tuple[Ints, Ints]:
+        places = np.zeros((len(digests), 2), np.int64)
+        rows, buckets = np.arange(len(digests)), digests[:, 0]
+        while len(rows):
+            buckets = buckets % len(self._buckets)
+            slots = self._buckets.take(buckets, 0)
+            same = slots[..., 0] ^ slots[..., 2] == digests[:, :1]
+            same &= slots[..., 1] ^ slots[..., 3] == digests[:, 1:]
+            found, columns = same.nonzero()
+            places[rows[found]] = slots[found, columns, 2:]
+            further = slots[:, -1, 2] != 0
+            further[found] = False
+            rows, buckets, digests = rows[further], buckets[further] + 1, digests[further]
+        return places[:, 0], places[:, 1]

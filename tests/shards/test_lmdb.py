@@ -1,0 +1,123 @@
+import os
+import pickle
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torchvision.transforms.functional import pil_to_tensor
+
+import torchdali as td
+from tests.helpers import assert_as_torch, assert_same, picture, pillow_pixels, small
+from tests.shards.writers import flat, jpeg
+from torchdali.datasets import Lmdb
+
+
+def varint(number):
+    number %= 2**64
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + varint(number >> 7)
+
+
+def datum(data, label, shape=None):
+    """By caffe.proto's field numbers, without protobuf. One without a shape is encoded."""
+    numbers = {5: label, 7: 1} if shape is None else {**dict(enumerate(shape, 1)), 5: label}
+    fields = [varint(field << 3) + varint(value) for field, value in numbers.items()]
+    return b"".join([*fields, b"\x22", varint(len(data)), data])
+
+
+def raw(image, label):
+    planes = np.atleast_3d(image).transpose(2, 0, 1)[::-1]
+    return datum(planes.tobytes(), label, planes.shape)
+
+
+def write_lmdb(path, values, **options):
+    import lmdb
+
+    with lmdb.open(str(path), 1 << 26, lock=False, **options) as database:
+        with database.begin(write=True) as writing:
+            for number, value in reversed(list(enumerate(values))):
+                writing.put(b"%08d_%s" % (number, b"x" * number), value)
+    return path
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    values = [raw(picture(one), one) if one % 2 else datum(jpeg(one), one) for one in range(10)]
+    return write_lmdb(tmp_path / "mixed", values)
+
+
+@pytest.mark.parametrize("subdir", [True, False])
+def test_encoded_bgr_and_grey_are_rgb(tmp_path, subdir):
+    grey = picture(2).convert("L")
+    values = datum(jpeg(0), 1000), raw(picture(1), -1), raw(grey, 0)
+    dataset = Lmdb(write_lmdb(tmp_path / "db", values, subdir=subdir), pil_to_tensor, str)
+    images = pillow_pixels(jpeg(0)), pil_to_tensor(picture(1)), pil_to_tensor(grey.convert("RGB"))
+    assert_same([image for image, _ in dataset], list(images))
+    assert [label for _, label in dataset] == ["1000", "-1", "0"] and dataset[-2][1] == "-1"
+    assert not list(tmp_path.rglob("*lock*"))
+
+
+@pytest.mark.parametrize("where", ["cpu", "emulated"])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_our_loader_gives_torchs_batches(mixed, where, workers, request, monkeypatch):
+    from tests import emulation
+
+    if where == "emulated":
+        emulation.emulate(monkeypatch, request.getfixturevalue("host_gpu"))
+    device = "cpu" if where == "cpu" else "cuda"
+    assert_as_torch(Lmdb(mixed, small()), device, 4, shuffle=True, num_workers=workers)
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_two_datasets_of_one_path_in_workers(mixed, start):
+    first, second = Lmdb(mixed, small()), Lmdb(mixed / "data.mdb", small())
+    third = pickle.loads(pickle.dumps(first))
+    loader = torch.utils.data.DataLoader(
+        first + second + third, 8, num_workers=1, multiprocessing_context=start
+    )
+    assert flat(labels.tolist() for _, labels in loader) == list(range(10)) * 3
+    del loader, first
+    assert second[3][1] == third[3][1] == 3
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (b"\xff\xff", "not a Caffe Datum"),
+        (b"", "holds nothing"),
+        (b"\x35\0\0\0\0", "holds floats"),
+        (datum(b"abc", 0, (3, 2, 2)), r"3 bytes of shape \[3, 2, 2\]"),
+        (datum(b"abc", 0, (3, -1, -1)), "3 bytes of shape"),
+        (datum(b"abcd", 0, (4, 1, 1)), "one or three channels"),
+        (datum(b"no image", 0), "not an image"),
+    ],
+)
+def test_a_bad_datum_is_named(tmp_path, value, cause):
+    dataset = Lmdb(write_lmdb(tmp_path / "db", [datum(jpeg(0), 7), value]), small())
+    with pytest.raises(td.DecodeError, match=f"db#00000001_x.*{cause}"):
+        dataset[1]
+    ((_, labels),) = td.DataLoader(dataset, 2, device="cpu", on_error="skip")
+    assert labels.tolist() == [7]
+
+
+def test_a_bad_database_is_refused(mixed, tmp_path):
+    import lmdb
+
+    with lmdb.open(str(mixed / "data.mdb"), subdir=False, lock=False):
+        with pytest.raises(OSError, match="Close that handle"):
+            Lmdb(mixed)
+    os.truncate(mixed / "data.mdb", 3 * 4096)
+    with pytest.raises(td.DecodeError, match="is cut: it has 12,288 of its"):
+        Lmdb(mixed)
+    for content in b"", jpeg(0) * 20:
+        (tmp_path / "other").write_bytes(content)
+        with pytest.raises(td.DecodeError, match="cannot be opened as LMDB"):
+            Lmdb(tmp_path / "other")
+    with pytest.raises(FileNotFoundError, match=r"data\.mdb"):
+        Lmdb(tmp_path)
+
+
+def test_a_missing_library_names_its_extra(mixed, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lmdb", None)
+    with pytest.raises(ImportError, match=r"torchdali\[lmdb\]"):
+        Lmdb(mixed)

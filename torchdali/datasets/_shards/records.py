@@ -1,0 +1,85 @@
+"""What the formats' scanners read from, and what they give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
+
+from torchdali.core.errors import DecodeError
+
+MAX_PART_BYTES = 2**31 - 1
+LINK, REPEATED = -1, -2  # in place of a size
+
+
+class Input(Protocol):
+    position: int
+
+    def read(self, count: int) -> bytes:
+        """Fewer only at the end."""
+
+    def skip(self, count: int) -> int:
+        """How many of them there were."""
+
+    def close(self) -> None: ...
+
+
+class Part(NamedTuple):
+    offset: int
+    size: int
+    data: bytes | None  # None where the scan has passed over it
+
+
+class Record(NamedTuple):
+    key: str
+    parts: dict[str, Part]  # by extension
+    end: int  # where a scan finds the next record
+
+
+Wanted = Callable[[str, int], bool]  # of an extension and a size
+
+
+class Format(NamedTuple):
+    name: str
+    scan: Callable[[Input, Wanted], Iterator[Record]]
+    starts: Callable[[bytes], bool]  # whether these 512 bytes begin an uncompressed shard
+
+
+class Damage(Exception):
+    """The rest of a shard cannot be read. It holds the cause."""
+
+
+class BadSample(Exception):
+    """It holds the cause, and may hold a remedy."""
+
+    def of(self, name: str, index: int | None = None) -> DecodeError:
+        cause, *remedy = self.args
+        return DecodeError(name, cause, index, *(remedy or [_REWRITE]))
+
+
+_REWRITE = 'Write the sample again, or pass on_error="skip".'
+
+
+def damaged(shard: str, cause: str, index: int | None = None) -> DecodeError:
+    remedy = 'Copy or write the shard again, or pass on_error="skip" to go without the rest of it.'
+    return DecodeError(shard, cause, index, remedy)
+
+
+def take(source: Input, count: int, wanted: bool, what: str) -> bytes | None:
+    """The next bytes, which have to be there."""
+    if count > MAX_PART_BYTES:
+        raise Damage(f"{what} claims {count:,} bytes, and the limit is {MAX_PART_BYTES:,}")
+    data = source.read(count) if wanted else None
+    found = source.skip(count) if data is None else len(data)
+    if found < count:
+        raise Damage(f"the shard is cut: it ends at byte {source.position:,}, within {what}")
+    return data
+
+
+def unusable(extension: str, size: int) -> BadSample:
+    """For a part whose size is `LINK` or `REPEATED`."""
+    if size == REPEATED:
+        return BadSample(f"it has two members {extension}")
+    return BadSample(
+        f"its member {extension} is a link or a sparse file, and does not hold its own bytes",
+        'Write the shard with tar --dereference --hard-dereference, or pass on_error="skip".',
+    )

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +12,7 @@ import torch
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
+from torchdali.core.ranges import Stage
 
 
 @dataclass
@@ -49,8 +47,10 @@ class Outcome:
                     kept.append(Piece(piece.pixels[run], piece.slots[run], piece.tv_image))
         self.pieces = kept
 
-    @contextlib.contextmanager
-    def timed(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[stage] += time.perf_counter() - start
+    def timed(self, stage: str) -> Stage:
+        return Stage(stage, self.seconds)
+
+    def checkpoint(self) -> dict[str, Any]:
+        """For `vars(outcome).update`, which undoes all that is added from now on but its time."""
+        kept = {name: getattr(self, name).copy() for name in ("failures", "decoded", "augmented")}
+        return {**kept, "pieces": list(map(replace, self.pieces)), "packets": self.packets}

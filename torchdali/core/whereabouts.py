@@ -21,8 +21,8 @@ class Board:
         return self._rows[worker].numpy().tobytes().partition(b"\0")[0].decode(errors="replace")
 
 
-def now_loading(what: object) -> None:
+def now_loading(what: object, kind: str = "") -> None:
     """A sample's index, or a file's name. Outside our workers it does nothing."""
     if _own is not None:
-        text = str(what).encode(errors="replace")[1 - _BYTES :] + b"\0"
+        text = f"{kind}{what}".encode(errors="replace")[1 - _BYTES :] + b"\0"
         _own[: len(text)] = text

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from torchdali.core.errors import StallError
 from torchdali.core.outcome import Outcome
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.work import Group
@@ -47,6 +48,12 @@ def run_together(
     groups, outcomes = zip(*batches, strict=True)
     try:
         whole = run([_joined(groups)], Outcome())
+    except StallError as error:  # which is not worth waiting for twice
+        futures[0].set_exception(error)
+        for future in futures[1:]:
+            future.cancel()
+            future.set_running_or_notify_cancel()
+        return
     except Exception:
         whole = None  # each batch then runs alone, so that the error comes at its own
     if whole is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import queue
 import threading
+import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
@@ -18,6 +19,7 @@ from torchdali.cuda.plane_buffers import PlaneBuffers
 from torchdali.cuda.reader import PATIENCE, Reader
 from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group
+from torchdali.media.ram_cache import RamCache
 
 # While the GPU has one lane's batch, a second queues its own and a third reads its files.
 IMAGE_LANES = 3
@@ -33,6 +35,7 @@ class Executor:
         memory_format: torch.memory_format,
         workers: int = 0,
         timeout: float = 0,
+        cache: RamCache | None = None,
     ) -> None:
         """`workers` is how many threads the user can spare for decoding on the CPU."""
         cores = own_cores()
@@ -47,10 +50,12 @@ class Executor:
             memory_format = torch.contiguous_format
         # nvJPEG's engines fill one while the kernel reads the other. Our decoder is on the stream.
         buffers = PlaneBuffers(2 if decoder == "nvjpeg" else 1)
-        self._tools = Tools(gpu, None, self._pillow, memory_format, plane_buffers=buffers)
+        self._tools = Tools(
+            gpu, None, self._pillow, memory_format, plane_buffers=buffers, cache=cache
+        )
         self._lanes: queue.LifoQueue[Lane] = queue.LifoQueue()
         self._readers = [
-            Reader(gpu, cores, timeout or PATIENCE) for _ in range(lanes + VIDEO_LANES)
+            Reader(gpu, cores, timeout or PATIENCE, cache) for _ in range(lanes + VIDEO_LANES)
         ]
         for reader in self._readers:
             self._lanes.put(Lane(self._tools, reader))
@@ -60,10 +65,11 @@ class Executor:
         return [name for reader in self._readers for name in reader.waiting_for()]
 
     def submit(self, groups: list[Group], outcome: Outcome) -> Future[Outcome]:
+        """Empties `groups` once they are done. After an error both may be submitted again."""
         self._open_decoders(groups)
         videos = any(group.of_videos for group in groups)
         threads = self._for_videos if videos else self._for_images
-        return threads.submit(_run, self._lanes, groups, outcome)
+        return threads.submit(_use_up, self._lanes, groups, outcome)
 
     def submit_together(self, batches: list[tuple[Group, Outcome]]) -> list[Future[Outcome]]:
         """For batches of one group each, which `bundle.can_join` accepts."""
@@ -103,11 +109,22 @@ class Executor:
 
 
 def _run(lanes: queue.LifoQueue[Lane], groups: list[Group], outcome: Outcome) -> Outcome:
-    lane = lanes.get()
+    lane, before = lanes.get(), outcome.checkpoint()
     try:
         return lane.run(groups, outcome)
+    except Exception as error:
+        vars(outcome).update(before)
+        if isinstance(error, torch.OutOfMemoryError):
+            traceback.clear_frames(error.__traceback__)  # which hold what the batch did get
+        raise
     finally:
         lanes.put(lane)
+
+
+def _use_up(lanes: queue.LifoQueue[Lane], groups: list[Group], outcome: Outcome) -> Outcome:
+    _run(lanes, groups, outcome)
+    groups.clear()  # so this thread drops the last hold on a worker's bytes, and pays for unmapping
+    return outcome
 
 
 def hand_over(outcome: Outcome) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,9 +42,12 @@ class Gpu:
         """A new thread starts on GPU 0, and would create a context there."""
         torch.cuda.set_device(self.device)
 
-    def activate(self) -> AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def activate(self) -> Iterator[None]:
         """Makes the side stream this thread's current one. The methods below need that."""
-        return torch.cuda.stream(self._stream)
+        # Leaving a stream from another current GPU would create a context on that one.
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            yield
 
     def current_stream(self) -> int:
         return torch.cuda.current_stream(self.device).cuda_stream

@@ -24,6 +24,7 @@ from torchdali.cuda.reader import PATIENCE, Files, Reader
 from torchdali.cuda.run_pool import RunPool
 from torchdali.cuda.work import Group, Images, within_budget
 from torchdali.media import pillow
+from torchdali.media.ram_cache import RamCache, using
 from torchdali.native.abi import CONSTANTS, STRUCTS, raw, take
 from torchdali.transforms._op import SizeError
 from torchdali.transforms._views import view_count
@@ -40,6 +41,7 @@ class Tools:
     memory_format: torch.memory_format
     runs: RunPool | None = None
     plane_buffers: PlaneBuffers = field(default_factory=PlaneBuffers)
+    cache: RamCache | None = None
     # Lanes that plan at once pass the GIL to and fro at each NumPy call.
     planning: threading.Lock = field(default_factory=threading.Lock)
 
@@ -54,7 +56,7 @@ class Lane:
 
     def run(self, groups: list[Group], outcome: Outcome) -> Outcome:
         """Adds the groups' images to `outcome`, and moves those that it has to the GPU."""
-        with self._gpu.activate():
+        with self._gpu.activate(), using(self._tools.cache):
             for piece in outcome.pieces:
                 piece.pixels = self._gpu.copy_of(piece.pixels)
             for group in groups:

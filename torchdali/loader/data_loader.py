@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
-from numbers import Integral
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import torch
 from torch.utils import data
 
-from torchdali.loader import options
+from torchdali.datasets._streams import Streams
+from torchdali.loader import options, state
 from torchdali.loader.delivery import MAX_BAD_SHARE, Delivery
 from torchdali.loader.epoch import Epoch
 from torchdali.loader.explain import explain
@@ -20,6 +22,7 @@ from torchdali.loader.stats import Stats
 from torchdali.loader.workers import Workers
 
 T_co = TypeVar("T_co", covariant=True)
+_PIPES = data.IterDataPipe, data.MapDataPipe
 
 
 class DataLoader(data.DataLoader[T_co]):
@@ -38,6 +41,8 @@ class DataLoader(data.DataLoader[T_co]):
             for batches of clips.
         move_all: Move every tensor to the device. By default labels stay pinned on the CPU.
         batch_transform: Called with each batch, all of it on the device. Its result is yielded.
+        cache: "ram" keeps the files' bytes in memory that the ranks of a node share.
+        cache_bytes: Its budget. The default is a quarter of the free memory.
     """
 
     def __init__(
@@ -51,11 +56,14 @@ class DataLoader(data.DataLoader[T_co]):
         memory_format: torch.memory_format | None = None,
         move_all: bool = False,
         batch_transform: Callable[[Any], Any] | None = None,
+        cache: str | None = None,
+        cache_bytes: int | None = None,
         **kwargs: Any,
     ) -> None:
         options.check(device, decoder, on_error, memory_format)
         if not 0 <= max_bad_share <= 1:
             raise ValueError(f"max_bad_share={max_bad_share} must be between 0 and 1.")
+        options.cache_for(cache, cache_bytes)
         super().__init__(dataset, *args, **kwargs)
         self.device = device
         self.decoder = decoder
@@ -64,24 +72,37 @@ class DataLoader(data.DataLoader[T_co]):
         self.memory_format = memory_format
         self.move_all = move_all
         self.batch_transform = batch_transform
+        self.cache = cache
+        self.cache_bytes = cache_bytes
         self._stats = Stats()
         self._workers: Workers | None = None  # only while they persist
-        self._set_epoch: int | None = None
-        self._epochs_begun = 0
+        self._record = state.Record()
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        if isinstance(self.dataset, (data.IterDataPipe, data.MapDataPipe)):
+        if isinstance(self.dataset, _PIPES):
             # torch shards and seeds these itself, and only if it sees them.
             deliver = Delivery(self._options(), self._stats)
-            return map(lambda batch: deliver(Plain(batch, 0))[0], super().__iter__())  # noqa: C417
+            return map(lambda batch: deliver(Plain(batch, 0))[0].batch, super().__iter__())  # noqa: C417
         return Epoch(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the epoch that keys the augmentations, and the sampler's if it has one."""
-        self._set_epoch = operator.index(epoch)
+        self._record.set_epoch = operator.index(epoch)
         for sampler in self._samplers():
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader stands after the batches handed over so far, as small, plain data."""
+        return state.saved(self)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next iteration go on from there, and restores the generators that it uses."""
+        # Lightning never exhausts an iterator, and would take an empty one for a whole epoch.
+        caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        state.load(self, state_dict, closes_epoch=caller in ("lightning", "pytorch_lightning"))
+        if isinstance(self.dataset, _PIPES):
+            warnings.warn("A DataPipe cannot be resumed, so it starts again.", stacklevel=2)
 
     def explain(self) -> str:
         """The plan of the next epoch: what runs where."""
@@ -89,17 +110,14 @@ class DataLoader(data.DataLoader[T_co]):
         return explain(self, settings, self._fetcher(settings), self._stats.notes)
 
     def stats(self) -> dict[str, Any]:
-        """Counts, bad samples and seconds a stage, over all batches handed over so far."""
-        return self._stats.as_dict()
+        """Counts, bad samples, seconds a stage and what limits the rate, over all batches."""
+        cache = options.cache_for(self.cache, self.cache_bytes)
+        return self._stats.as_dict() | ({} if cache is None else {"cache": cache.stats()})
 
     def _samplers(self) -> list[Any]:
         inner = getattr(self.batch_sampler, "sampler", None)
-        return [self.batch_sampler, self.sampler if inner is None else inner]
-
-    def _next_epoch(self) -> int:
-        counted, self._epochs_begun = self._epochs_begun, self._epochs_begun + 1
-        stated = [self._set_epoch, *(getattr(one, "epoch", None) for one in self._samplers())]
-        return next((int(epoch) for epoch in stated if isinstance(epoch, Integral)), counted)
+        own = [self.dataset] if isinstance(self.dataset, Streams) else []
+        return [self.batch_sampler, self.sampler if inner is None else inner, *own]
 
     def _options(self) -> options.Options:
         options.check(self.device, self.decoder, self.on_error, self.memory_format)
@@ -113,6 +131,7 @@ class DataLoader(data.DataLoader[T_co]):
             batched=self.batch_sampler is not None,
             pin_memory=self.pin_memory and torch.cuda.is_available(),
             batch_transform=self.batch_transform,
+            cache=options.cache_for(self.cache, self.cache_bytes),
         )
 
     def _fetcher(self, settings: options.Options) -> Fetcher:
@@ -123,4 +142,5 @@ class DataLoader(data.DataLoader[T_co]):
             settings.batched,
             self.batch_size or 1,
             self.drop_last,
+            settings.cache,
         )

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-import inspect
+import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch.utils.data import IterableDataset
 
-from torchdali.core.draws import epoch_key
+from torchdali.core.ranks import rank_and_count
+from torchdali.datasets._eval_sampler import EvalSampler
 from torchdali.datasets._files import members
-from torchdali.loader.delivery import Delivery
-from torchdali.loader.fetch import Fetcher, Stream
+from torchdali.datasets._shards.sharded import Sharded
+from torchdali.loader.delivery import Delivered, Delivery
+from torchdali.loader.fetch import Fetcher
 from torchdali.loader.job import Job, Plain, Task
+from torchdali.loader.opening import Opening
+from torchdali.loader.options import Options
+from torchdali.loader.order import Seed, sample_count, seeds_early
 from torchdali.loader.prefetch import Prefetcher
+from torchdali.loader.progress import Tracker
+from torchdali.loader.streams import Turns
 from torchdali.loader.workers import Workers
 from torchdali.transforms._lower import lower
 from torchdali.transforms._markers import Subsample
@@ -25,85 +31,123 @@ if TYPE_CHECKING:
     from torchdali.loader.data_loader import DataLoader
 
 
-class Seed:
-    """The one draw that torch's loader makes for an epoch."""
-
-    def __init__(self, generator: torch.Generator | None) -> None:
-        source = torch.default_generator if generator is None else generator
-        # The workers' loader repeats the draw on this copy, and so seeds them as torch would.
-        self.replay = source.clone_state()
-        self.value = int(torch.empty((), dtype=torch.int64).random_(generator=generator))
-
-
-def rank() -> int:
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return torch.distributed.get_rank() if distributed else 0
-
-
 class Epoch(Iterator[Any]):
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._loader = loader
-        self._ready: deque[Any] = deque()
-        self._running: tuple[Prefetcher, Delivery] | None = None
-        self._started = False
-        # Sampling waits for the first next(), but the draws keep torch's order among themselves
-        # and, where they can, with the caller's. Without workers torch draws the seed now, and a
-        # sampler that is a generator draws later. Otherwise the seed waits with the sampler.
-        lazy = inspect.isgeneratorfunction(getattr(loader._index_sampler, "__iter__", None))
-        self._seed = Seed(loader.generator) if lazy and loader.num_workers == 0 else None
+        self._run: _Run | None = None
+        self._left_at: float | None = None  # when the caller got its last batch
+        record = loader._record
+        is_loaded = record.resumed or record.resumed_seed
+        self._seed = Seed(loader.generator) if seeds_early(loader) and not is_loaded else None
+        record.tracker, record.next_seed = None, self._seed
 
     def __len__(self) -> int:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        if not self._started:
-            self._running, self._started = self._start(), True
-        while not self._ready:
-            if self._running is None:
-                raise StopIteration
-            prefetcher, delivery = self._running
-            fetched = None if delivery.given_up else next(prefetcher, None)
-            if fetched is None:
-                self._running = None
-                prefetcher.close()
-                if not delivery.given_up:
-                    delivery.end()
-            else:
-                self._ready.extend(delivery(fetched))
-        return self._ready.popleft()
+        with self._loader._stats.waiting(self._left_at):
+            if self._run is None:
+                self._run = _Run(self._loader, self._seed)
+            self._left_at = None
+            batch = next(self._run)
+        self._left_at = time.perf_counter()
+        return batch
 
-    def _start(self) -> tuple[Prefetcher, Delivery]:
-        loader = self._loader
-        options = loader._options()
-        indices = iter(loader._index_sampler)
-        seed = self._seed or Seed(loader.generator)
-        key = epoch_key(seed.value, rank(), loader._next_epoch())
-        if loader.num_workers:
-            indices = iter(loader._index_sampler)  # as torch does, whose sampler may draw again
 
+class _Run(Iterator[Any]):
+    """An epoch from its first `next()` on."""
+
+    def __init__(self, loader: DataLoader[Any], seed: Seed | None) -> None:
+        self._loader = loader
+        self._options = options = loader._options()
+        self._opening = opening = Opening(loader, seed)
+        self._tracker = Tracker(opening.progress, loader.in_order)
+        self._ready: deque[Delivered] = deque()
         if any(map(_subsamples_frames, members(loader.dataset))):
             loader._stats.warn_once("subsample", _SUBSAMPLED)
-        fetcher = loader._fetcher(options)
-        source = self._source(fetcher, _tasks(indices, key, options.batched), key, seed)
-        return (
-            Prefetcher(source, options, loader._stats, loader.num_workers, loader.timeout),
-            Delivery(options, loader._stats, _sample_count(loader), loader.max_bad_share),
+        source = _source(loader, options, opening, self._tracker.issuing(opening.tasks))
+        self._prefetcher: Prefetcher | None = self._prefetch(source)
+        self._delivery = Delivery(
+            options,
+            loader._stats,
+            sample_count(loader),
+            loader.max_bad_share,
+            keeps_steps=rank_and_count()[1] > 1 and not any(map(_evaluates, loader._samplers())),
+            tally=opening.progress.tally,
         )
+        loader._record.tracker = self._tracker
 
-    def _source(
-        self, fetcher: Fetcher, tasks: Iterator[Task], key: int, seed: Seed
-    ) -> Iterator[Job | Plain]:
+    def _prefetch(self, source: Iterator[Job | Plain]) -> Prefetcher:
         loader = self._loader
+        return Prefetcher(source, self._options, loader._stats, loader.num_workers, loader.timeout)
+
+    def __next__(self) -> Any:
+        delivery = self._delivery
+        while not self._ready:
+            if self._prefetcher is None:
+                raise StopIteration
+            fetched = None if delivery.given_up else next(self._prefetcher, None)
+            if fetched is None:
+                self._end(self._prefetcher)
+                continue
+            with self._loader._stats.stage("collate"):
+                self._ready.extend(delivery(fetched))
+            if delivery.lacks_spare and (task := self._opening.spare):
+                self._opening.spare = None
+                self._ready.extend(delivery.with_spare_of(self._again(task)))
+        batch, mark, tally = self._ready.popleft()
+        self._tracker.hand_over(mark, tally)
+        return batch
+
+    def _end(self, prefetcher: Prefetcher) -> None:
+        self._prefetcher, record = None, self._loader._record
+        prefetcher.close()
+        if record.tracker is self._tracker:
+            record.tracker = None
+        if not self._delivery.given_up:
+            self._delivery.end()
+
+    def _again(self, task: Task) -> Job | Plain:
+        """A batch from before a resume."""
+        loader = self._loader
+        fetcher = loader._fetcher(self._options)
+        source: Iterator[Job | Plain] = map(fetcher, [task])
         if fetcher.needs_workers(loader):
-            workers = loader._workers
-            if workers is None or not workers.are_current(fetcher):
-                workers = Workers(loader, fetcher)
-            loader._workers = workers if loader.persistent_workers else None
-            return workers.start(tasks, key, seed.replay)
-        loader._workers = None
-        streamed = isinstance(fetcher.dataset, IterableDataset)
-        source = Stream(fetcher, key) if streamed else map(fetcher, tasks)
-        return map(_pinned, source) if loader.pin_memory and torch.cuda.is_available() else source
+            source = Workers(loader, fetcher).start(iter([task]), torch.Generator(), self._options)
+        prefetcher = self._prefetch(source)
+        try:
+            return next(prefetcher)
+        finally:
+            prefetcher.close()
+
+
+def _evaluates(sampler: Any) -> bool:
+    """Whether it promises each sample once, and not equal numbers of steps."""
+    return isinstance(sampler, EvalSampler) or (
+        isinstance(sampler, Sharded) and sampler._order.exact
+    )
+
+
+def _source(
+    loader: DataLoader[Any], options: Options, opening: Opening, tasks: Iterator[Task]
+) -> Iterator[Job | Plain]:
+    fetcher: Fetcher = loader._fetcher(options)
+    start = opening.start_of_streams() if isinstance(loader.dataset, IterableDataset) else None
+    if fetcher.needs_workers(loader):
+        workers = loader._workers
+        if workers is None or opening.resumes or not workers.are_current(fetcher):
+            workers = Workers(loader, fetcher)
+        loader._workers = workers if loader.persistent_workers else None
+        return workers.start(start or tasks, opening.worker_seeds, options)
+    loader._workers = None
+    source: Iterator[Job | Plain] = map(fetcher, tasks)
+    if start:
+        turns = Turns(fetcher, start)
+        if opening.resumes:
+            with opening.at_the_start():
+                turns.catch_up()
+        source = opening.watched(filter(None, turns))
+    return map(_pinned, source) if loader.pin_memory and torch.cuda.is_available() else source
 
 
 _SUBSAMPLED = (
@@ -119,23 +163,3 @@ def _subsamples_frames(dataset: Any) -> bool:
 
 def _pinned(fetched: Job | Plain) -> Job | Plain:
     return fetched.pin_memory() if isinstance(fetched, Plain) else fetched
-
-
-def _tasks(indices: Iterator[Any], key: int, batched: bool) -> Iterator[Task]:
-    position = 0
-    for index in indices:
-        # `__getitems__` gets the sampler's own object, which may be an array.
-        listed = isinstance(index, (Sequence, np.ndarray, torch.Tensor))
-        task = Task(key, position, (index if listed else list(index)) if batched else [index])
-        position += len(task.indices)
-        yield task
-
-
-def _sample_count(loader: DataLoader[Any]) -> int:
-    """0 where that is not known."""
-    own_order = loader.batch_sampler is not None and loader.batch_size is None
-    unsampled = own_order or isinstance(loader.dataset, IterableDataset)
-    try:
-        return len(loader.dataset if unsampled else loader.sampler)  # type: ignore[arg-type]
-    except (TypeError, NotImplementedError):
-        return 0

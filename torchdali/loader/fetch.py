@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from torchdali.core.draws import image_keys
 from torchdali.core.errors import DecodeError
 from torchdali.core.pending import deferring, labelled
+from torchdali.core.whereabouts import now_loading
 from torchdali.cuda.work import Group
 from torchdali.datasets import FrameFolder, VideoFolder
 from torchdali.datasets._files import (
@@ -26,10 +27,11 @@ from torchdali.datasets._files import (
     files_of,
     members,
 )
-from torchdali.loader.job import FileSamples, Job, Plain, Rest, Task
+from torchdali.loader.job import FileSamples, Job, Mark, Plain, Rest, Task
 from torchdali.loader.prepare import Preparation
 from torchdali.loader.route import Outline, Route
 from torchdali.media.encoded import EncodedImage
+from torchdali.media.ram_cache import RamCache, using
 from torchdali.transforms._lower import Chain, lower
 from torchdali.transforms._op import DECODED, DECODED_FRAME
 
@@ -63,6 +65,7 @@ class FileFetcher:
         images = _in_batch_order(selections, self._images)
         for (image, chain), target in zip(images, targets, strict=True):
             preparation.begin_sample()
+            now_loading(image._name)
             with labelled(lambda target=target: target):  # type: ignore[misc]
                 preparation.add((preparation.share.start(image, chain), target))
         return preparation.finish()
@@ -114,6 +117,7 @@ class Fetcher:
     batched: bool
     batch_size: int  # this and `drop_last` are for iterable datasets
     drop_last: bool
+    cache: RamCache | None = None
     _reseeded: frozenset[str] = frozenset()
 
     @functools.cached_property
@@ -140,6 +144,16 @@ class Fetcher:
         )
 
     def __call__(self, task: Task) -> Job | Plain:
+        now_loading(f"batch {task.number}")
+        try:
+            with using(self.cache):
+                fetched = self._fetch(task)
+        finally:
+            now_loading("")
+        fetched.mark = Mark(task.number)
+        return fetched
+
+    def _fetch(self, task: Task) -> Job | Plain:
         if self.files:
             return self.files(task)
         dataset, indices = self.dataset, task.indices
@@ -154,6 +168,7 @@ class Fetcher:
         with deferring(preparation.share):
             for index in indices:
                 preparation.begin_sample()
+                now_loading(index, "sample ")
                 try:
                     preparation.add(dataset[index])
                 except DecodeError as error:
@@ -177,31 +192,3 @@ class Fetcher:
     def finish(self, preparation: Preparation) -> Job | Plain:
         self._reseeded = preparation.share.reseeded
         return preparation.finish_or_collate(self.collate_fn, self.batched)
-
-
-class Stream(Iterator[Job | Plain]):
-    """One worker's batches of an iterable dataset. As in torch, it goes on after an exception."""
-
-    def __init__(self, fetcher: Fetcher, key: int, worker: int = 0, workers: int = 1) -> None:
-        self._fetcher = fetcher
-        self._key = key
-        # Workers take turns, so these are the positions that the batches have in the epoch.
-        self._starts = itertools.count(worker * fetcher.batch_size, workers * fetcher.batch_size)
-        self._samples: Iterator[Any] | None = None
-
-    def __next__(self) -> Job | Plain:
-        start, size = next(self._starts), self._fetcher.batch_size
-        preparation = self._fetcher.begin(Task(self._key, start, range(start, start + size)))
-        with deferring(preparation.share):
-            preparation.begin_sample()
-            if self._samples is None:
-                self._samples = iter(())  # what is left if the next line raises
-                self._samples = iter(self._fetcher.dataset)
-            for sample in itertools.islice(self._samples, size):
-                preparation.add(sample)
-                preparation.begin_sample()
-        if len(preparation.samples) < size:
-            self._samples = iter(())
-            if not preparation.samples or self._fetcher.drop_last:
-                raise StopIteration
-        return self._fetcher.finish(preparation)

@@ -12,14 +12,15 @@ from torch.utils.data import default_collate, get_worker_info
 
 from torchdali.core.draws import epoch_key
 from torchdali.core.pending import deferring
+from torchdali.core.ranks import rank_and_count
 from torchdali.core.tree import leaves_of, map_leaves
 from torchdali.cuda.executor import Executor
 from torchdali.cuda.gpu import gpu_for
 from torchdali.datasets._deferred import Deferred
 from torchdali.loader import options
 from torchdali.loader.delivery import Delivery
-from torchdali.loader.epoch import Seed, rank
 from torchdali.loader.job import Job, Task
+from torchdali.loader.order import Seed
 from torchdali.loader.prepare import Preparation
 from torchdali.loader.stats import Stats
 from torchdali.media.clip import ENCODED
@@ -80,7 +81,8 @@ class GpuCollate:
         settings = options.Options(device, **self._settings)
         if self._seed is None:
             self._seed = Seed(None).value
-        task = Task(epoch_key(self._seed, rank(), 0), self._position, list(range(len(samples))))
+        key = epoch_key(self._seed, rank_and_count()[0], 0)
+        task = Task(key, self._position, list(range(len(samples))))
         self._position += len(samples)
 
         chain = TO_TENSOR if self._transform is None else lower(self._transform)
@@ -106,7 +108,7 @@ class GpuCollate:
         delivery = Delivery(settings, self._stats)
         batches = delivery(fetched)
         delivery.end()
-        return batches[0]
+        return batches[0].batch
 
     def stats(self) -> dict[str, Any]:
         """As `DataLoader.stats`. A bad sample's index is its place in its batch."""

@@ -27,6 +27,16 @@ class Task(NamedTuple):
     key: int  # the epoch's
     position: int  # of the first sample in the epoch
     indices: Any  # a sequence or an array
+    number: int = 0  # of the batch in the epoch
+
+
+class Mark(NamedTuple):
+    """Where an epoch stands once a batch is handed over."""
+
+    number: int = 0  # the batch's, in its stream
+    stream: int = 0
+    cursor: Any = None  # the state of an iterable dataset
+    ends: bool = False  # whether the stream is known to have no more
 
 
 class Slot(int):
@@ -75,6 +85,7 @@ class Job:
     only_paths: bool = False  # it is from a dataset of files, and ran none of the user's code
     rests: list[Rest] = field(default_factory=list)
     packing: Packing | None = None  # of the samples' boxes, masks and keypoints
+    mark: Mark = field(default_factory=Mark)
 
     @property
     def size(self) -> int:
@@ -84,9 +95,10 @@ class Job:
 class Plain:
     """A batch that held none, collated already."""
 
-    def __init__(self, batch: Any, size: int) -> None:
+    def __init__(self, batch: Any, size: int, mark: Mark | None = None) -> None:
         self.batch = batch
         self.size = size
+        self.mark = mark or Mark()
 
     def pin_memory(self) -> Plain:
-        return Plain(pin_memory(self.batch), self.size)
+        return Plain(pin_memory(self.batch), self.size, self.mark)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from torchdali.core.errors import BuildError
 from torchdali.cuda import decoders
 from torchdali.cuda.gpu import gpu_for, why_torch_has_none
 from torchdali.loader.route import Route
+from torchdali.media.ram_cache import RamCache, shared_cache
 
 Device = torch.device | str | int | None
 _POLICIES = ("raise", "skip", "replace")
@@ -35,6 +37,24 @@ def check(
         raise ValueError(f"memory_format={memory_format} does not fit. Use one of {_FORMATS}.")
 
 
+def cache_for(cache: str | None, cache_bytes: int | None) -> RamCache | None:
+    if cache not in (None, "ram"):
+        raise ValueError(f'cache={cache!r} is not known. Use "ram" or None.')
+    if cache is None and cache_bytes is not None:
+        raise ValueError('cache_bytes is the budget of cache="ram". Pass both, or neither.')
+    return None if cache is None else shared_cache(cache_bytes)
+
+
+def _own_gpu() -> int:
+    """The current one, unless that is GPU 0 only because this rank has not chosen its own yet."""
+    current, text = torch.cuda.current_device(), os.environ.get("LOCAL_RANK", "")
+    local_rank = int(text) if text.isdecimal() else 0
+    if current == 0 < local_rank < torch.cuda.device_count():
+        in_use = torch._C._cuda_hasPrimaryContext(0)  # type: ignore[attr-defined]
+        return 0 if in_use else local_rank
+    return current
+
+
 def current_device(wanted: Device, decoder: str) -> torch.device:
     """The device that `wanted` means at this moment, with the native library ready for it."""
     if wanted is None:
@@ -54,7 +74,7 @@ def current_device(wanted: Device, decoder: str) -> torch.device:
             f"{why_torch_has_none() or '`torchdali doctor` says what is missing.'}"
         )
     if device.index is None:
-        device = torch.device("cuda", torch.cuda.current_device())
+        device = torch.device("cuda", _own_gpu())
     try:
         gpu_for(device)
     except BuildError as error:
@@ -78,6 +98,7 @@ class Options:
     batched: bool = True
     pin_memory: bool = False
     batch_transform: Callable[[Any], Any] | None = None
+    cache: RamCache | None = None
 
     @property
     def on_gpu(self) -> bool:

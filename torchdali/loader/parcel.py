@@ -46,7 +46,8 @@ class Parcel:
         groups = _dump(job.groups, buffers)
         of_groups, pieces = len(buffers), job.outcome.pieces
         own = [piece for piece in pieces if not piece.pixels.is_shared()]
-        rest = _dump((job.task, job.samples, job.owners, job.rests, job.packing, own), buffers)
+        fields = job.task, job.samples, job.owners, job.rests, job.packing, job.mark, own
+        rest = _dump(fields, buffers)
         job.outcome.pieces = [piece for piece in pieces if piece.pixels.is_shared()]
 
         sizes = np.array([buffer.raw().nbytes for buffer in buffers], np.int64)
@@ -90,10 +91,10 @@ def _open(
     views = [memory[start:end] for start, end in group_spans]
     # Copies, or a label that the caller keeps would keep the whole batch's bytes.
     copies = [bytearray(memory[start:end]) for start, end in spans]
-    task, samples, owners, rests, packing, pieces = pickle.loads(rest, buffers=copies)
+    task, samples, owners, rests, packing, mark, pieces = pickle.loads(rest, buffers=copies)
     outcome.pieces += pieces
     own = pickle.loads(groups, buffers=views)
-    return Job(task, samples, owners, own, outcome, rests=rests, packing=packing)
+    return Job(task, samples, owners, own, outcome, rests=rests, packing=packing, mark=mark)
 
 
 def _dump(value: Any, buffers: list[pickle.PickleBuffer]) -> bytes:

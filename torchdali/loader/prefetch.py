@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
-import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent import futures
-from typing import NamedTuple, cast
+from dataclasses import dataclass
+from typing import cast
 
+from torch import OutOfMemoryError
+
+from torchdali.core.errors import StallError, stalled_read
 from torchdali.core.outcome import Outcome
 from torchdali.cuda import bundle
 from torchdali.cuda.executor import VIDEO_LANES, Executor
@@ -22,13 +25,20 @@ AHEAD = 2
 # Batches of videos go further ahead, until this many videos or bytes of frames are under way. A
 # video is one engine's work, and a GPU has up to eight of those.
 _VIDEOS_AHEAD, _VIDEO_BYTES_AHEAD = 64, 3 << 29
+_TRIES = 3  # after which a batch is given up, so that a loop that catches the error still ends
 
 
-class _Entry(NamedTuple):
+@dataclass(slots=True)
+class _Entry:
     fetched: Job | Plain | Exception
     future: futures.Future[Outcome] | None = None
     share: float = 1.0  # of what may be under way
     counts: bool = True  # only the last of a bundle does
+    raised: int = 0  # how often the caller has had its error
+
+
+def _has_failed(future: futures.Future[Outcome]) -> bool:
+    return future.done() and future.exception() is not None
 
 
 def _share_of(job: Job, workers: int) -> float:
@@ -68,26 +78,54 @@ class Prefetcher(Iterator[Job | Plain]):
         self._bundles = False  # the first batches go alone, so that they come soon
 
     def __next__(self) -> Job | Plain:
-        start = time.perf_counter()
-        self._fill()
+        with self._stats.stage("fetch"):
+            self._fill()
         if not self._queue:
             raise StopIteration
-        # It leaves the queue after the wait, so that Ctrl-C or a timeout loses no batch.
-        future = self._queue[0].future
-        self._stalled = bool(future and futures.wait([future], self._timeout or None).not_done)
-        self._stats.seconds["wait"] += time.perf_counter() - start
-        if self._stalled:
-            raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
+        if self._queue[0].future:
+            with self._stats.stage("gpu"):
+                self._finish_first()
         fetched = self._queue.popleft().fetched
         self._bundles = not self._timeout  # which is for one batch
         try:
             if isinstance(fetched, Exception):
                 raise fetched
-            if future:
-                future.result()
             return fetched
         finally:
-            del fetched, future  # or an exception's traceback would keep this object's threads
+            del fetched  # or an exception's traceback would keep this object's threads
+
+    def _finish_first(self) -> None:
+        """It stays in the queue, so that Ctrl-C, a stall or a lack of memory loses no batch."""
+        entry, error = self._queue[0], None
+        assert self._executor and entry.future and isinstance(entry.fetched, Job)
+        try:
+            again = entry.future.cancelled() or (entry.raised and _has_failed(entry.future))
+            error = None if again else self._error_of(entry.future)
+            # The memory may have been freed since the batch was begun.
+            if again or isinstance(error, OutOfMemoryError):
+                entry.future = self._executor.submit(entry.fetched.groups, entry.fetched.outcome)
+                error = self._error_of(entry.future)
+            if error is not None:
+                entry.raised += 1
+                if entry.raised == _TRIES or not isinstance(error, (OutOfMemoryError, StallError)):
+                    self._queue.popleft()
+                raise error
+        finally:
+            del entry, error  # as above
+
+    def _error_of(self, future: futures.Future[Outcome]) -> BaseException | None:
+        assert self._executor is not None
+        self._stalled = bool(futures.wait([future], self._timeout or None).not_done)
+        if not self._stalled:
+            return future.exception()
+        if names := self._executor.waiting_for():
+            raise stalled_read(names, self._timeout)
+        job = cast(Job, self._queue[0].fetched)
+        names = [name for group in list(job.groups) for name in group.names]
+        raise StallError(
+            f"DataLoader timed out after {self._timeout} seconds, on the batch that begins with "
+            f"{''.join(names[:1]) or 'finished images'}. Pass a larger `timeout`."
+        )
 
     def _fill(self) -> None:
         # Only GPU work gains from running ahead. Anything else is fetched when torch would.
@@ -134,14 +172,20 @@ class Prefetcher(Iterator[Job | Plain]):
             return _Entry(fetched)
         if self._executor is None:
             gpu = gpu_for(options.device)
-            self._executor = Executor(gpu, options.decoder, options.memory_format, self._workers)
-        # The lane's thread then drops the last hold on a worker's bytes, and pays for unmapping.
-        share, groups, fetched.groups = _share_of(fetched, self._workers), fetched.groups, []
-        return _Entry(fetched, self._executor.submit(groups, fetched.outcome), share)
+            self._executor = Executor(
+                gpu,
+                options.decoder,
+                options.memory_format,
+                self._workers,
+                self._timeout,
+                options.cache,
+            )
+        share = _share_of(fetched, self._workers)
+        return _Entry(fetched, self._executor.submit(fetched.groups, fetched.outcome), share)
 
     def _submit_together(self, jobs: list[Job]) -> list[_Entry]:
         assert self._executor is not None
-        results = self._executor.submit_together([(job.groups.pop(), job.outcome) for job in jobs])
+        results = self._executor.submit_together([(job.groups[0], job.outcome) for job in jobs])
         return [
             _Entry(job, future, counts=job is jobs[-1])
             for job, future in zip(jobs, results, strict=True)
@@ -154,6 +198,6 @@ class Prefetcher(Iterator[Job | Plain]):
             executor.close(wait=not self._stalled)
         self._queue.clear()
 
-    def __del__(self) -> None:
-        if self._pid == os.getpid():  # a forked worker has a copy, without the threads
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:  # `os` is gone at exit
+        if self._pid == getpid():  # a forked worker has a copy, without the threads
             self.close()

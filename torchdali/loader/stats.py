@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import time
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from torchdali.core.errors import DecodeError
 from torchdali.core.outcome import Outcome
+from torchdali.core.ranges import Stage
+from torchdali.loader.limit import limit
+
+_ON_THE_CALLER = "wait", "fetch", "gpu", "collate"
 
 
 class Stats:
@@ -16,10 +23,28 @@ class Stats:
         self.samples = 0
         self._packets = 0
         self.seconds: defaultdict[str, float] = defaultdict(float)
+        self._steady: defaultdict[str, float] = defaultdict(float)
         self._decoded: Counter[str] = Counter()
         self._augmented: Counter[str] = Counter()
         self._bad: dict[tuple[str, str], dict[str, Any]] = {}
         self.notes: dict[str, str] = {}
+
+    def stage(self, name: str) -> Stage:
+        return Stage(name, self.seconds)
+
+    @contextlib.contextmanager
+    def waiting(self, since: float | None) -> Iterator[None]:
+        """Round a `next()`. `since` is when the one before it returned, if there was one."""
+        seconds = self.seconds
+        if since is not None:
+            seconds["loop"] += time.perf_counter() - since
+        before = [seconds[name] for name in _ON_THE_CALLER]
+        try:
+            with self.stage("wait"):
+                yield
+        finally:
+            for name, earlier in zip(_ON_THE_CALLER, before, strict=True):
+                self._steady[name] += 0 if since is None else seconds[name] - earlier
 
     def add(self, outcome: Outcome) -> None:
         self._decoded += outcome.decoded
@@ -40,7 +65,7 @@ class Stats:
             warnings.warn(text, stacklevel=2)
 
     def as_dict(self) -> dict[str, Any]:
-        stages = ("wait", "cpu", "read", "decode", "augment")
+        stages = ("loop", "wait", "fetch", "cpu", "read", "decode", "augment", "collate")
         counts: dict[str, Any] = {
             "batches": self.batches,
             "samples": self.samples,
@@ -48,6 +73,7 @@ class Stats:
             "augmented": {name: self._augmented[name] for name in ("gpu", "cpu")},
             "bad_samples": [dict(entry) for entry in self._bad.values()],
             "seconds": {stage: self.seconds[stage] for stage in stages},
+            "limit": limit(self.seconds, self._steady, self._decoded, not self._packets),
         }
         if self._decoded["cuda"]:
             counts["decoded"]["cuda"] = self._decoded["cuda"]

@@ -13,7 +13,9 @@ _TORCHS = (
     "num_workers collate_fn pin_memory timeout worker_init_fn multiprocessing_context generator "
     "prefetch_factor persistent_workers pin_memory_device in_order"
 ).split()
-_OURS = "device decoder on_error max_bad_share memory_format move_all batch_transform".split()
+_OURS = (
+    "device decoder on_error max_bad_share memory_format move_all batch_transform cache cache_bytes"
+).split()
 
 
 def wrap(loader: data.DataLoader[Any], **options: Any) -> DataLoader[Any]:

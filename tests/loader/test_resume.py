@@ -1,0 +1,320 @@
+import itertools
+import json
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from torch.utils import data
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+import torchdali as td
+from tests.helpers import Deferring, assert_same, train_recipe
+from tests.loader.resuming import folder_loader, on_cpu, stored
+
+ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.filterwarnings("ignore:This dataset gives finished samples")
+
+
+def interrupted(loader, after):
+    """The state after so many batches, and the rest of that epoch and the next."""
+    batches = iter(loader)
+    assert len(list(itertools.islice(batches, after))) == after
+    return stored(loader), [list(batches), list(loader)]
+
+
+def resumed(loader, state):
+    loader.load_state_dict(state)
+    return [list(loader), list(loader)]
+
+
+@pytest.mark.parametrize("after", [0, 1, 4, 6])
+@pytest.mark.parametrize("workers", [(0, 2), (2, 0)])
+def test_the_rest_is_identical_with_any_worker_count(folder, device, after, workers):
+    paths = sorted(folder.glob("*/*"))
+
+    def make(count):
+        dataset = Deferring(paths, train_recipe(size=16))
+        return td.DataLoader(dataset, 2, True, num_workers=count, device=device)
+
+    state, expected = interrupted(make(workers[0]), after)
+    torch.seed()
+    assert_same(resumed(make(workers[1]), state), expected)
+    assert [len(epoch) for epoch in expected] == [6 - after, 6]
+    assert len(json.dumps(state)) < 9000
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_killed_process_goes_on_where_it_was(folder, tmp_path, place):
+    def run(name, workers, kill_after):
+        (tmp_path / name).mkdir(exist_ok=True)
+        arguments = folder, place, str(workers), tmp_path / name, str(kill_after)
+        command = [sys.executable, "-m", "tests.loader.resuming", *arguments]
+        return subprocess.run(command, cwd=ROOT, start_new_session=True).returncode
+
+    def batches(name):
+        return [torch.load(file) for file in sorted((tmp_path / name).glob("*.batch"))]
+
+    assert run("whole", 2, 0) == 0
+    # In an epoch, at an epoch's end, and after an epoch's last batch.
+    assert [run("cut", *one) for one in ((2, 3), (0, 7), (1, 13), (3, 0))] == [-9, -9, -9, 0]
+    assert len(batches("whole")) == 18
+    assert_same(batches("cut"), batches("whole"))
+
+
+def test_earlier_samples_are_not_read_again(folder, device):
+    dataset = td.datasets.ImageList(paths := sorted(folder.glob("*/*")), None, train_recipe(size=8))
+    batches = iter(loader := td.DataLoader(dataset, 2, True, device=device))
+    seen = torch.cat([next(batches)[1] for _ in range(4)])
+    state, expected = stored(loader), list(batches)
+    for index in seen:
+        paths[index].unlink()
+    loader = td.DataLoader(dataset, 2, True, device=device)
+    loader.load_state_dict(state)
+    assert stored(loader) == state
+    assert_same(list(loader), expected)
+
+
+def test_clips_resume(made, device):
+    def make():
+        paths = [made("h264.avi")] * 2
+        clips = td.datasets.VideoFolder(paths, 2, sampling="random", clips_per_video=3, info=True)
+        return td.DataLoader(clips, 2, True, device=device)
+
+    def frames(epochs):
+        return [(video, info["frame_index"]) for epoch in epochs for video, _, info in epoch]
+
+    state, expected = interrupted(make(), 1)
+    assert_same(frames(resumed(make(), state)), frames(expected))
+
+
+class Shuffler(data.Sampler):
+    def __init__(self, count, shuffle, generator=None):
+        self.count, self.shuffle, self.generator = count, shuffle, generator
+
+    def __len__(self):
+        return self.count
+
+    def __iter__(self):
+        order = list(range(self.count))
+        (self.shuffle or self.generator.shuffle)(order)
+        return iter(order)
+
+
+class Counting(Shuffler):
+    epoch = 0
+
+    def __iter__(self):
+        self.epoch += 1
+        yield from np.random.default_rng(self.epoch).permutation(self.count).tolist()
+
+
+def seeded_generator():
+    return torch.Generator().manual_seed(random.getrandbits(32))
+
+
+ORDERS = {
+    "shuffle": lambda n: {"shuffle": True},
+    "generator": lambda n: {"shuffle": True, "generator": seeded_generator()},
+    "weighted": lambda n: {"sampler": data.WeightedRandomSampler([1] * n, n)},
+    "replacement": lambda n: {"sampler": data.RandomSampler(range(n), True, n, seeded_generator())},
+    "distributed": lambda n: {"sampler": data.DistributedSampler(range(n), 2, 1)},
+    "python": lambda n: {"sampler": Shuffler(n, random.shuffle)},
+    "numpy": lambda n: {"sampler": Shuffler(n, np.random.shuffle)},
+    "own python": lambda n: {"sampler": Shuffler(n, None, random.Random())},
+    "own numpy": lambda n: {"sampler": Shuffler(n, None, np.random.default_rng())},
+    "own epoch": lambda n: {"sampler": Counting(n, None)},
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@settings(max_examples=15)
+@given(st.integers(5, 70), st.none() | st.integers(1, 5), st.integers(0, 2), st.floats(0, 1))
+def test_any_sampler_resumes(order, count, batch_size, earlier, share):
+    def make():
+        return td.DataLoader(range(count), batch_size, device="cpu", **ORDERS[order](count))
+
+    loader = make()
+    for _ in range(earlier):
+        list(loader)
+    state, expected = interrupted(loader, max(1, round(share * len(loader))))
+    assert_same(resumed(make(), state), expected)
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("count", [3, 12, 13])
+def test_shuffling_draws_from_a_generator_as_torch_does(count, drop_last):
+    def epochs(kind, **options):
+        options |= {"generator": torch.Generator().manual_seed(1), "drop_last": drop_last}
+        loader = kind(range(count), 4, True, **options)
+        return [list(loader) for _ in range(3)]
+
+    assert_same(epochs(td.DataLoader, device="cpu"), epochs(data.DataLoader))
+
+
+def test_a_sampler_that_cannot_be_repeated_is_reported():
+    class Drawing(Shuffler):
+        def __iter__(self):
+            return (random.randrange(self.count) for _ in range(self.count))
+
+    def make():
+        return td.DataLoader(range(12), 2, sampler=Drawing(12, None), device="cpu")
+
+    state, _ = interrupted(make(), 1)
+    with pytest.warns(UserWarning, match="a generator of its own"):
+        assert [len(epoch) for epoch in resumed(make(), state)] == [5, 6]
+
+
+def test_the_scripts_epoch_rules(folder):
+    def make():
+        return folder_loader(folder, "cpu", sampler=data.DistributedSampler(range(12), 1, 0))
+
+    loader = make()
+    loader.sampler.set_epoch(3)
+    state, (rest, _) = interrupted(loader, 2)
+    assert_same(resumed(make(), state)[0], rest)
+    for epoch, count in ((3, 4), (4, 6)):
+        for before_loading in (False, True):
+            (loader := make()).sampler.set_epoch(epoch * before_loading)
+            loader.load_state_dict(state)
+            batches = iter(loader)
+            if not before_loading:
+                loader.sampler.set_epoch(epoch)
+            assert len(list(batches)) == count and loader.sampler.epoch == epoch
+    loader.load_state_dict(state)
+    loader.set_epoch(0)
+    with pytest.warns(UserWarning, match="from epoch 3, but the epoch has been set to 0"):
+        assert len(list(loader)) == 6
+
+
+@pytest.mark.parametrize("on_error", ["skip", "replace"])
+@pytest.mark.parametrize("after", [1, 2, 3, 4, 8])
+def test_bad_samples_resume_alike(folder, device, on_error, after):
+    paths = sorted(folder.glob("*/*"))
+    for bad in (0, 3, 4):
+        paths[bad].write_bytes(b"")
+
+    def make():
+        return folder_loader(folder, device, 1, shuffle=False, on_error=on_error)
+
+    state, expected = interrupted(make(), after)
+    assert_same(resumed(make(), state), expected)
+
+
+class Slow(data.Dataset):
+    """Sample 0 waits until it is let go."""
+
+    def __init__(self):
+        self.go = torch.multiprocessing.Event()
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        assert index or self.go.wait(60)
+        return index
+
+
+def test_batches_out_of_order_are_neither_lost_nor_repeated():
+    dataset = Slow()
+    batches = iter(loader := td.DataLoader(dataset, num_workers=2, in_order=False, device="cpu"))
+    early, state = [next(batches), next(batches)], stored(loader)
+    dataset.go.set()
+    rest = resumed(td.DataLoader(dataset, device="cpu"), state)[0]
+    assert rest[0] == 0 and sorted(torch.cat(early + rest).tolist()) == list(range(8))
+
+
+class Lines(data.IterableDataset):
+    def __init__(self, paths):
+        self.paths, self.transform = paths, td.defer(train_recipe(size=8))
+
+    def part(self):
+        worker = data.get_worker_info()
+        return [range(12)] if worker is None else [range(3), range(3, 8), range(8, 12)][worker.id :]
+
+    def __iter__(self):
+        for index in torch.tensor(self.part()[0])[torch.randperm(len(self.part()[0]))]:
+            yield self.transform(td.EncodedImage(self.paths[index])), index
+
+
+class StatefulLines(Lines):
+    done = 0
+
+    def __iter__(self):
+        for index in self.part()[0][self.done :]:
+            self.done += 1
+            yield self.transform(td.EncodedImage(self.paths[index])), index
+        self.done = 0
+
+    def state_dict(self):
+        return {"done": self.done}
+
+    def load_state_dict(self, state):
+        self.done = state["done"]
+
+
+@pytest.mark.parametrize("kind", [Lines, StatefulLines])
+@pytest.mark.parametrize(("workers", "after"), [(0, 2), (3, 1), (3, 3), (3, 5), (3, 7)])
+def test_iterable_datasets_resume(folder, device, kind, workers, after):
+    paths = sorted(folder.glob("*/*"))
+
+    def make(count=workers):
+        return td.DataLoader(kind(paths), 2, num_workers=count, device=device)
+
+    state, expected = interrupted(make(), after)
+    assert_same(resumed(make(), state), expected)
+    with pytest.raises(ValueError, match=f"split by num_workers={workers}, not 2"):
+        make(2).load_state_dict(state)
+
+
+def test_a_state_of_another_loader_is_refused_and_changes_nothing(folder, tmp_path):
+    state, expected = interrupted(folder_loader(folder, "cpu"), 2)
+    moved = shutil.copytree(folder, tmp_path / "moved")
+    assert_same(resumed(folder_loader(moved, "cpu"), state), expected)
+
+    def refused(loader, state, text):
+        before = stored(loader)
+        with pytest.raises(ValueError, match=text):
+            loader.load_state_dict(state)
+        assert stored(loader) == before
+
+    loader = folder_loader(folder, "cpu")
+    refused(folder_loader(folder, "cpu", 3), state, "batch size of 2, not 3")
+    refused(loader, state | {"ranks": 2}, "world size of 2, not 1")
+    refused(loader, state | {"version": 2}, "Upgrade torchdali")
+    refused(loader, {"loader": state}, "not a state of torchdali's loader")
+    refused(loader, state | {"generators": {"torch": "abc"}}, "damaged")
+    refused(loader, state | {"epoch": {}}, "damaged")
+    (moved / "class0/000.jpg").rename(moved / "class0/001.jpg")
+    refused(folder_loader(moved, "cpu"), state, "12 samples, whose samples were not these")
+    (moved / "class0/001.jpg").unlink()
+    refused(folder_loader(moved, "cpu"), state, "12 samples, not ImageFolder of 11 samples")
+    halves = [td.DataLoader(half) for half in data.random_split(ImageFolder(folder), [6, 6])]
+    refused(halves[0], stored(halves[1]), "another data set")
+    with pytest.raises(ValueError, match="does not give the order"):
+        resumed(folder_loader(folder, "cpu", shuffle=False), state)
+
+
+def test_a_stored_state_of_version_1_opens(tmp_path):
+    """Saved after 2 batches of the second epoch, with the labels and first pixels that followed."""
+    sample = json.loads((Path(__file__).parent / "stored/state-v1.json").read_text())
+    loader = td.DataLoader(stored_dataset(tmp_path), 2, True, device="cpu")
+    batches = on_cpu(itertools.chain(*resumed(loader, sample["state"])))
+    assert [labels.tolist() for _, labels in batches] == sample["labels"]
+    assert [images[:, 0, 0, 0].tolist() for images, _ in batches] == sample["pixels"]
+
+
+def stored_dataset(folder):
+
+    paths = [folder / f"{number}.png" for number in range(12)]
+    for path in paths:
+        Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16)).save(path)
+    return td.datasets.ImageList(paths, None, v2.RandomCrop(2))

@@ -1,0 +1,228 @@
+"""Where the time goes, and what a stall, a dead worker and a full GPU look like."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import torchdali as td
+from tests.helpers import Deferring, as_is, assert_same, encode, picture, small
+from tests.loader.resuming import folder_loader
+from tests.processes import python
+from torchdali.core import ranges
+from torchdali.cuda import lane, reader
+from torchdali.cuda.gpu import Gpu
+from torchdali.loader import stats
+
+STAGES = {f"torchdali.{name}" for name in "wait fetch gpu collate read decode augment".split()}
+
+
+class Clock:
+    """Moves only where a test says, but for a tick at each look."""
+
+    now = 0.0
+
+    def perf_counter(self):
+        self.now += 1e-6
+        return self.now
+
+    def slowed(self, function):
+        def call(*arguments, **options):
+            self.now += 1
+            return function(*arguments, **options)
+
+        return call
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    for module in ("core.ranges", "loader.stats", "loader.epoch", "loader.chain_runner"):
+        monkeypatch.setattr(f"torchdali.{module}.time", clock)
+    return clock
+
+
+def test_a_slow_loop_is_named(folder, clock):
+    loader = folder_loader(folder, "cpu")
+    assert "Too few batches" in loader.stats()["limit"]
+    for _ in loader:
+        clock.now += 1
+    assert loader.stats()["limit"].startswith("Your loop limits the rate")
+    assert loader.stats()["seconds"]["loop"] == pytest.approx(6, abs=0.01)
+    assert loader.stats()["seconds"]["wait"] < 0.01
+
+
+def test_a_slow_dataset_collation_or_start_is_named(folder, clock, monkeypatch):
+    def limit_of(dataset, **options):
+        list(loader := td.DataLoader(dataset, 2, device="cpu", **options))
+        return loader.stats()["limit"]
+
+    paths, slow = sorted(folder.glob("*/*")), clock.slowed(lambda one: one)
+    assert "100% of its time, mostly for the sampler and the dataset's own code" in limit_of(
+        Deferring(paths, small(), clock.slowed(td.EncodedImage))
+    )
+    assert "batch_transform" in limit_of(Deferring(paths, small()), batch_transform=slow)
+    assert "first batch" in limit_of(Deferring(paths, small()), sampler=map(slow, [0, 1]))
+    monkeypatch.setattr(td.EncodedImage, "_decode", clock.slowed(td.EncodedImage._decode))
+    assert "on the CPU" in limit_of(Deferring(paths, small()))
+
+
+@pytest.mark.parametrize(
+    ("stage", "by_cpu", "words"),
+    [
+        ("read", 0, "reading files"),
+        ("decode", 0, "shares the GPU"),
+        ("decode", 5, "torchdali check"),
+        ("augment", 0, "larger batches"),
+    ],
+)
+def test_the_slowest_of_the_lanes_stages_is_named(clock, stage, by_cpu, words):
+    own = stats.Stats()
+    own._decoded.update(cuda=95, cpu=by_cpu)
+    own.seconds.update({"read": 2, "decode": 2, "augment": 0.5, stage: 1 if stage[0] == "a" else 3})
+    with own.waiting(clock.now - 1), own.stage("gpu"):
+        clock.now += 1
+    assert "waits for data 50%" in own.as_dict()["limit"] and words in own.as_dict()["limit"]
+
+
+@pytest.mark.filterwarnings("ignore:.*Profiler clears events")
+def test_stages_show_in_torchs_profiler(folder, kernel_device):
+    config = torch.profiler._ExperimentalConfig(profile_all_threads=True)
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, experimental_config=config) as profile:
+        list(folder_loader(folder, kernel_device))
+    assert {event.name for event in profile.events()} >= STAGES
+
+
+@pytest.mark.skipif(not ranges._HAS_NVTX, reason="needs a torch for CUDA")
+def test_stages_are_nvtx_ranges(folder, kernel_device, monkeypatch):
+    pushed, popped, nvtx = [], [], torch._C._nvtx
+    push, pop = nvtx.rangePushA, nvtx.rangePop
+    monkeypatch.setattr(nvtx, "rangePushA", lambda name: pushed.append(name) or push(name))
+    monkeypatch.setattr(nvtx, "rangePop", lambda: popped.append(pop()))
+    list(folder_loader(folder, kernel_device))
+    assert set(pushed) == STAGES and len(pushed) == len(popped)
+
+
+@pytest.mark.parametrize("place", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_stalled_read_is_named_loses_no_batch_and_lets_the_process_end(
+    folder, tmp_path, host_gpu, place
+):
+    shim, source = tmp_path / "stalling.so", Path(__file__).with_name("stalling.c")
+    subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", shim], check=True)
+    library = [host_gpu.library._handle._name] if place == "emulated" else []
+    result = python(
+        "-m", "tests.loader.stalled", folder, *library, environment={"LD_PRELOAD": str(shim)}
+    )
+    assert result.stdout.splitlines() == [str(list(range(12)))] * 2, result.stderr
+    assert result.returncode == 1 and "Check that storage" in result.stderr
+
+
+def test_slow_reads_get_more_threads(host_gpu):
+    own, threads = reader.Reader(host_gpu, 16, 1), []
+    for nanoseconds in (5e6, 1e6, 5e4):
+        own._adapt(torch.tensor([1e9] + [nanoseconds] * 15).long().numpy(), None)
+        threads.append(own._threads)
+    assert threads == [50, 10, 5]
+
+
+def stalls(index):
+    time.sleep(30 * (index == 7))
+    return td.EncodedImage(b"")
+
+
+def dies(index):
+    if index == 7:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return td.EncodedImage(b"")
+
+
+@pytest.mark.parametrize(
+    ("make", "text"), [(stalls, "timed out after 3 seconds"), (dies, "exited unexpectedly|killed")]
+)
+def test_a_stalled_or_dead_worker_is_named_with_its_sample(make, text):
+    dataset = Deferring(range(8), small(), make)
+    loader = td.DataLoader(dataset, 4, num_workers=2, timeout=3, device="cpu", on_error="skip")
+    with pytest.raises(RuntimeError, match=text) as caught:
+        list(loader)
+    assert caught.match(r"Worker 1 \(pid \d+\) was loading sample 7\.")
+    assert "Worker 0" not in str(caught.value)
+
+
+@pytest.fixture
+def full(monkeypatch):
+    """While it holds anything, there is no scratch memory."""
+    full, scratch = [], Gpu.scratch
+
+    def attempt(gpu, size):
+        if full:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return scratch(gpu, size)
+
+    monkeypatch.setattr(Gpu, "scratch", attempt)
+    return full
+
+
+def seeded_batches(folder, device):
+    return iter(folder_loader(folder, device, 1, generator=torch.Generator().manual_seed(0)))
+
+
+def test_a_lack_of_memory_loses_no_batch(folder, kernel_device, full):
+    expected, batches = list(seeded_batches(folder, kernel_device)), []
+    full.append(True)
+    source = seeded_batches(folder, kernel_device)
+    for _ in range(2):
+        with pytest.raises(torch.OutOfMemoryError):
+            next(source)
+    full.clear()
+    batches += source
+    assert_same(batches, expected)
+
+
+def test_a_loop_that_ignores_a_lack_of_memory_ends(folder, kernel_device, full):
+    list(seeded_batches(folder, kernel_device))
+    full.append(True)
+    source = seeded_batches(folder, kernel_device)
+    for _ in range(3 * 12):
+        with pytest.raises(torch.OutOfMemoryError):
+            next(source)
+    assert next(source, None) is None
+
+
+def test_a_batch_that_fails_half_way_is_not_made_twice(folder, kernel_device, monkeypatch):
+    dataset = Deferring(
+        [td.EncodedImage(encode(picture(0))), picture(1)], small(), as_is
+    )  # two groups
+    expected, calls, augment = (
+        list(td.DataLoader(dataset, 2, device=kernel_device)),
+        [],
+        lane.augment,
+    )
+
+    def fails_once(*arguments):
+        calls.append(None)
+        if len(calls) == 2:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return augment(*arguments)
+
+    monkeypatch.setattr(lane, "augment", fails_once)
+    assert_same(list(loader := td.DataLoader(dataset, 2, device=kernel_device)), expected)
+    assert loader.stats()["augmented"]["gpu"] == 2 and len(calls) == 4
+
+
+@pytest.mark.gpu
+def test_a_full_gpu_raises_torchs_error_and_leaves_the_loader_usable(photo_paths):
+    dataset = td.datasets.ImageList(photo_paths, None, small())
+    expected = list(td.DataLoader(dataset, 50))
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1e-6)
+    try:
+        with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
+            next(batches := iter(td.DataLoader(dataset, 50)))
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert_same(list(batches), expected)

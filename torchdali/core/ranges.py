@@ -1,0 +1,39 @@
+"""Named ranges, for Nsight Systems and for torch's profiler."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import MutableMapping
+from typing import Any
+
+import torch
+from torch.autograd import profiler
+
+_HAS_NVTX = torch.version.cuda is not None
+
+
+class Stage:
+    """Shows its block as `torchdali.<name>`, and adds the block's time to `seconds[name]`."""
+
+    __slots__ = "_name", "_record", "_seconds", "_start"
+
+    def __init__(self, name: str, seconds: MutableMapping[str, float]) -> None:
+        self._name = name
+        self._seconds = seconds
+
+    def __enter__(self) -> None:
+        label = f"torchdali.{self._name}"
+        # A record costs 10 µs even when nothing listens.
+        self._record: Any = profiler._is_profiler_enabled and profiler.record_function(label)
+        if self._record:
+            self._record.__enter__()
+        if _HAS_NVTX:
+            torch._C._nvtx.rangePushA(label)
+        self._start = time.perf_counter()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._seconds[self._name] += time.perf_counter() - self._start
+        if _HAS_NVTX:
+            torch._C._nvtx.rangePop()
+        if self._record:
+            self._record.__exit__(*exception)

@@ -1,0 +1,92 @@
+"""The random generators that decide a loader's order, and their states as text."""
+
+from __future__ import annotations
+
+import base64
+import json
+import random
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+GLOBALS = "torch", "numpy", "python"
+_KINDS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
+
+States = dict[str, Any]
+
+
+def samplers_of(loader: DataLoader[Any]) -> list[Any]:
+    """From the outermost to those that it wraps."""
+    found: list[Any] = []
+    waiting = [loader._index_sampler]
+    while waiting:
+        if (sampler := waiting.pop(0)) is not None and all(sampler is not one for one in found):
+            found.append(sampler)
+            own = getattr(sampler, "__dict__", {})
+            waiting += [own.get("batch_sampler"), own.get("sampler")]
+    return found
+
+
+def _own(loader: DataLoader[Any]) -> Iterator[tuple[str, Any]]:
+    yield "loader", loader.generator
+    for depth, sampler in enumerate(samplers_of(loader)):
+        for name, value in getattr(sampler, "__dict__", {}).items():
+            yield f"sampler{depth}.{name}", value
+
+
+def generators_of(loader: DataLoader[Any]) -> dict[str, Any]:
+    """The global ones, and those that the loader and its samplers hold, each under one name."""
+    found = dict(zip(GLOBALS, (torch.default_generator, np.random, random), strict=True))
+    for name, value in _own(loader):
+        if isinstance(value, _KINDS) and not isinstance(value, random.SystemRandom):
+            if all(value is not one for one in found.values()):
+                found[name] = value
+    return found
+
+
+def state_of(generator: Any) -> Any:
+    """Comparable with `==`. `as_text` makes it small."""
+    if isinstance(generator, torch.Generator):
+        return generator.get_state().numpy().tobytes()
+    if generator is random or isinstance(generator, random.Random):
+        return generator.getstate()
+    is_new = isinstance(generator, np.random.Generator)
+    state = generator.bit_generator.state if is_new else generator.get_state(legacy=False)
+    return json.dumps(state, default=np.ndarray.tolist)
+
+
+def states_of(generators: dict[str, Any]) -> States:
+    return {name: state_of(generator) for name, generator in generators.items()}
+
+
+def restore(generators: dict[str, Any], states: States) -> None:
+    for name in states.keys() & generators.keys():
+        generator, state = generators[name], states[name]
+        if isinstance(generator, torch.Generator):
+            generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+        elif generator is random or isinstance(generator, random.Random):
+            generator.setstate((state[0], tuple(state[1]), state[2]))
+        elif isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = json.loads(state)
+        else:
+            generator.set_state(json.loads(state))
+
+
+def as_text(states: States) -> dict[str, str]:
+    def packed(state: Any) -> str:
+        data = b"b" + state if isinstance(state, bytes) else b"j" + json.dumps(state).encode()
+        return base64.b85encode(zlib.compress(data)).decode()
+
+    return {name: packed(state) for name, state in states.items()}
+
+
+def from_text(texts: dict[str, str]) -> States:
+    def unpacked(text: str) -> Any:
+        data = zlib.decompress(base64.b85decode(text))
+        return data[1:] if data[:1] == b"b" else json.loads(data[1:])
+
+    return {name: unpacked(text) for name, text in texts.items()}

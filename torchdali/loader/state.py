@@ -1,0 +1,216 @@
+"""`state_dict` and `load_state_dict`. docs/resume.md describes the format."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import pickle
+import warnings
+import zlib
+from collections.abc import Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.data import IterableDataset
+
+from torchdali.core.ranks import rank_and_count
+from torchdali.datasets._fingerprint import description, fingerprint, length_of
+from torchdali.datasets._streams import Streams
+from torchdali.loader import generators
+from torchdali.loader.order import Seed
+from torchdali.loader.progress import Progress, Tally, Tracker
+
+if TYPE_CHECKING:
+    from torchdali.loader.data_loader import DataLoader
+
+VERSION = 1
+_AFRESH = "Make the loader as it was then, or leave the state out and start with a new epoch."
+_OTHER_RANK = (
+    "This is rank {rank}, and the loader state is that of rank {saved}. The epoch goes on at the "
+    "right batch, but {loss}. Save a state on each rank to resume exactly."
+)
+
+
+class Record:
+    """What a loader knows of its epochs."""
+
+    def __init__(self) -> None:
+        self.set_epoch: int | None = None
+        self.epochs_begun = 0
+        self.tracker: Tracker | None = None  # of the latest epoch, while that is under way
+        self.next_seed: Seed | None = None  # that `iter()` has drawn, until `next()`
+        self.shared: set[str] = set()  # the global generators that its sampler draws from
+        self.resumed: Progress | None = None  # loaded, and not taken up yet
+        self.resumed_seed: Seed | None = None
+        self.is_own = True  # whether this rank saved that
+
+
+def _epoch_of(sampler: Any) -> Any:
+    return sampler._epoch if isinstance(sampler, Streams) else getattr(sampler, "epoch", None)
+
+
+def stated_epochs(loader: DataLoader[Any]) -> list[int | None]:
+    epochs = [
+        loader._record.set_epoch,
+        *map(_epoch_of, loader._samplers()),
+    ]
+    return [int(epoch) if isinstance(epoch, Integral) else None for epoch in epochs]
+
+
+def kept(loader: DataLoader[Any], states: dict[str, Any]) -> dict[str, Any]:
+    """Those of the generators that matter to the loader."""
+    shared = loader._record.shared
+    if loader.generator is None or loader.generator is torch.default_generator:
+        shared = shared | {"torch"}
+    unused = set(generators.GLOBALS) - shared
+    return {name: state for name, state in states.items() if name not in unused}
+
+
+def _batch_size(loader: DataLoader[Any]) -> int | None:
+    sizes = (getattr(one, "batch_size", None) for one in (loader, loader.batch_sampler))
+    return next((int(size) for size in sizes if isinstance(size, Integral)), None)
+
+
+def _is_foreign(loader: DataLoader[Any]) -> bool:
+    return isinstance(loader.dataset, IterableDataset) and not isinstance(loader.dataset, Streams)
+
+
+def _epoch_as_data(loader: DataLoader[Any], progress: Progress) -> dict[str, Any]:
+    data = {**vars(progress), "tally": list(progress.tally)}
+    data["generators"] = generators.as_text(kept(loader, progress.generators))
+    if _is_foreign(loader):
+        data["cursors"] = [cursor and pickle.loads(cursor) for cursor in progress.cursors]
+    return copy.deepcopy(data)
+
+
+def saved(loader: DataLoader[Any]) -> dict[str, Any]:
+    record, (rank, ranks) = loader._record, rank_and_count()
+    progress = record.resumed or (record.tracker and record.tracker.progress())
+    now = generators.states_of(kept(loader, generators.generators_of(loader)))
+    if seed := record.resumed_seed or record.next_seed:
+        now["next_seed"] = generators.state_of(seed.replay)
+    return {
+        "version": VERSION,
+        "dataset": description(loader.dataset),
+        "fingerprint": fingerprint(loader.dataset),
+        "batch_size": _batch_size(loader),
+        "rank": rank,
+        "ranks": ranks,
+        "initial_seed": str(_initial_seed(loader)),  # which may not fit 63 bits
+        "epochs_begun": record.epochs_begun,
+        "stated": stated_epochs(loader),
+        "generators": generators.as_text(now),
+        "epoch": progress and _epoch_as_data(loader, progress),
+    }
+
+
+def _initial_seed(loader: DataLoader[Any]) -> int:
+    return (loader.generator or torch.default_generator).initial_seed()
+
+
+@dataclasses.dataclass
+class _State:
+    version: int
+    dataset: str
+    fingerprint: str
+    batch_size: int | None
+    rank: int
+    ranks: int
+    initial_seed: str
+    epochs_begun: int
+    stated: list[int | None]
+    generators: Any
+    epoch: Any
+
+
+def _parsed(loader: DataLoader[Any], data: Any) -> _State:
+    if not isinstance(data, Mapping) or not isinstance(version := data.get("version"), int):
+        raise ValueError(
+            "This is not a state of torchdali's loader. Pass what loader.state_dict() returned."
+        )
+    if version > VERSION:
+        raise ValueError(
+            f"This loader state has version {version}, and this torchdali reads up to {VERSION}. "
+            "Upgrade torchdali."
+        )
+    try:
+        state = _State(**copy.deepcopy(dict(data)))
+        state.generators = generators.from_text(state.generators)
+        if state.epoch is not None:
+            progress = state.epoch = Progress(**state.epoch)
+            progress.tally = Tally(*progress.tally)
+            progress.generators = generators.from_text(progress.generators)
+            if _is_foreign(loader):
+                progress.cursors = [
+                    None if cursor is None else pickle.dumps(cursor) for cursor in progress.cursors
+                ]
+    except (TypeError, ValueError, AttributeError, zlib.error) as error:
+        raise ValueError(
+            f"The loader state is damaged ({error}). Use an earlier checkpoint."
+        ) from None
+    return state
+
+
+def _refuse_another(loader: DataLoader[Any], state: _State) -> None:
+    now = description(loader.dataset)
+    if state.fingerprint != fingerprint(loader.dataset):
+        other = f"not {now}" if now != state.dataset else "whose samples were not these"
+        raise ValueError(
+            f"The loader state is from another data set: {state.dataset}, {other}. {_AFRESH}"
+        )
+    pairs: list[tuple[str, Any, Any]] = [
+        ("a batch size of {}", state.batch_size, _batch_size(loader))
+    ]
+    if state.epoch is not None:
+        pairs.append(("a world size of {}", state.ranks, rank_and_count()[1]))
+        if _is_foreign(loader) and len(state.epoch.rounds) != max(loader.num_workers, 1):
+            what = "an iterable dataset split by num_workers={}"
+            pairs.append((what, state.epoch.workers, loader.num_workers))
+    for what, then, own in pairs:
+        if then != own:
+            raise ValueError(f"The loader state is from {what.format(then)}, not {own}. {_AFRESH}")
+
+
+def load(loader: DataLoader[Any], data: Any, closes_epoch: bool) -> None:
+    """`closes_epoch` takes an epoch whose last batch was handed over for one that has ended."""
+    state, record, rank = _parsed(loader, data), loader._record, rank_and_count()[0]
+    if closes_epoch and state.epoch and state.epoch.batches == length_of(loader):
+        state.epoch = None
+    _refuse_another(loader, state)
+    progress: Progress | None = state.epoch
+    record.is_own = state.rank == rank
+    # Another rank's generators are this one's too, if the two were seeded alike.
+    alike = record.is_own or state.initial_seed == str(_initial_seed(loader))
+    if progress and not record.is_own:
+        progress.ended = []
+        losses = [] if alike else ["with other augmentations"]
+        if any(cursor is not None for cursor in progress.cursors):
+            losses.append("reads its earlier samples again to get there")
+            progress.cursors = [None] * len(progress.cursors)
+        if losses:
+            text = _OTHER_RANK.format(rank=rank, saved=state.rank, loss=" and ".join(losses))
+            warnings.warn(text, stacklevel=3)
+    _restate_epochs(loader, progress.stated if progress else state.stated)
+    record.resumed, record.resumed_seed = progress, None
+    record.tracker = record.next_seed = None
+    record.epochs_begun = state.epochs_begun
+    record.shared = set(generators.GLOBALS) & set(state.generators)
+    if alike:
+        drawn = {"next_seed": torch.Generator(getattr(loader.generator, "device", "cpu"))}
+        generators.restore(generators.generators_of(loader) | drawn, state.generators)
+        if "next_seed" in state.generators:
+            record.resumed_seed = Seed(drawn["next_seed"])
+
+
+def _restate_epochs(loader: DataLoader[Any], epochs: list[int | None]) -> None:
+    record = loader._record
+    if not record.epochs_begun and any(stated_epochs(loader)):
+        return  # the script has already said at which epoch it goes on
+    record.set_epoch = epochs[0]
+    for sampler, epoch in zip(loader._samplers(), epochs[1:], strict=False):
+        if epoch is not None and _epoch_of(sampler) != epoch:
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
+            else:
+                sampler.epoch = epoch

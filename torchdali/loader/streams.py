@@ -1,0 +1,148 @@
+"""Batches of an iterable dataset.
+
+An epoch is a number of streams, which take turns. One of our own datasets has as many as it says,
+and the workers share them out. Any other has one in each worker, as under torch.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import pickle
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from torchdali.core.errors import DecodeError
+from torchdali.core.pending import deferring
+from torchdali.core.whereabouts import now_loading
+from torchdali.datasets._streams import Place, Streams
+from torchdali.loader.fetch import Fetcher
+from torchdali.loader.job import Job, Mark, Plain, Task
+from torchdali.media.ram_cache import using
+
+
+class Start(NamedTuple):
+    key: int  # the epoch's
+    place: Place
+    rounds: list[int]  # by stream, the batches that are behind it
+    cursors: list[Any]  # by stream, its state after those. Without one they are read again.
+    ended: tuple[int, ...] = ()
+
+
+class _Foreign:
+    """A cursor over any iterable dataset. As in torch, it goes on after an exception."""
+
+    def __init__(self, dataset: Any, state: bytes | None) -> None:
+        self._dataset = dataset
+        self._state = state
+        self._samples: Iterator[Any] | None = None
+        self._has_state = hasattr(dataset, "state_dict") and hasattr(dataset, "load_state_dict")
+
+    def __next__(self) -> Any:
+        if self._samples is None:
+            self._samples = iter(())  # what is left if the next lines raise
+            if self._state is not None:
+                self._dataset.load_state_dict(pickle.loads(self._state))
+            self._samples = iter(self._dataset)
+        return next(self._samples)
+
+    def state(self) -> bytes | None:
+        """Pickled, since the dataset goes on changing its own. The loader's state unpacks it."""
+        if self._has_state:
+            try:
+                return pickle.dumps(self._dataset.state_dict())
+            except Exception:  # which is no reason to stop loading
+                self._has_state = False
+        return None
+
+    def close(self) -> None:
+        self._samples = iter(())
+
+
+class _Stream:
+    def __init__(self, fetcher: Fetcher, start: Start, number: int) -> None:
+        self._fetcher = fetcher
+        self._start = start
+        self._number = number
+        self._is_ours = isinstance(fetcher.dataset, Streams)
+        self._state = start.cursors[number]
+        self._round = 0 if self._state is None else start.rounds[number]
+        self._cursor: Any = None if self._is_ours else _Foreign(fetcher.dataset, self._state)
+        self.ended = number in start.ended
+        # The turns go on where they stopped, so those that have had theirs sit one out.
+        self.waits = 0 < start.rounds[number] == max(start.rounds)
+
+    def catch_up(self) -> None:
+        while self._round < self._start.rounds[self._number] and not self.ended:
+            # These have been raised before. Anything else would leave the stream out of step.
+            with contextlib.suppress(DecodeError if self._is_ours else Exception):
+                self._collect()
+
+    def _collect(self) -> Any:
+        size, streams = self._fetcher.batch_size, len(self._start.rounds)
+        position = (self._round * streams + self._number) * size
+        self._round += 1
+        preparation = self._fetcher.begin(
+            Task(self._start.key, position, range(position, position + size))
+        )
+        with using(self._fetcher.cache), deferring(preparation.share):
+            if self._cursor is None:
+                self._cursor = self._fetcher.dataset._open(
+                    self._start.place, self._number, self._state
+                )
+            for _ in itertools.repeat(None, size):
+                preparation.begin_sample()
+                try:
+                    sample = next(self._cursor)
+                except StopIteration:
+                    self.ended = True
+                    break
+                except DecodeError as error:
+                    if not self._is_ours:
+                        raise
+                    preparation.add_failure(error)
+                else:
+                    preparation.add(sample)
+        return preparation
+
+    def batch(self) -> Job | Plain | None:
+        now_loading(f"batch {self._round} of its part of the dataset")
+        self.catch_up()
+        if self.ended:
+            return None
+        preparation = self._collect()
+        mark = Mark(self._round - 1, self._number, self._cursor.state(), self.ended)
+        if self.ended:
+            self._cursor.close()
+            if not preparation.samples or self._fetcher.drop_last:
+                return None
+        fetched = self._fetcher.finish(preparation)
+        fetched.mark = mark
+        return fetched
+
+
+class Turns(Iterator[Job | Plain | None]):
+    """One worker's streams. None passes a turn, which keeps the workers in step."""
+
+    def __init__(self, fetcher: Fetcher, start: Start, worker: int = 0, workers: int = 1) -> None:
+        count = len(start.rounds)
+        self._streams = [_Stream(fetcher, start, at) for at in range(worker, count, workers)]
+        passes = [None] * (-(-count // workers) - len(self._streams))
+        self._turns = itertools.cycle([*self._streams, *passes])
+
+    def catch_up(self) -> None:
+        for stream in self._streams:
+            stream.catch_up()
+
+    def __next__(self) -> Job | Plain | None:
+        if all(stream.ended for stream in self._streams):
+            raise StopIteration
+        if (stream := next(self._turns)) is None:
+            return None
+        if stream.waits:
+            stream.waits = False
+            return None
+        try:
+            return stream.batch()
+        finally:
+            now_loading("")

@@ -193,7 +193,7 @@ def test_budgets(own_job, monkeypatch):
     default = shared_cache(None)
     assert default.stats()["budget"] == 1_000_000 and shared_cache(1e6) is default
     stated = shared_cache(50_000)
-    assert stated.budget == 50_000 and shared_cache(None) is stated
+    assert stated.budget == 50_000 and shared_cache(None) is default
     with pytest.raises(ValueError, match="4,000,001 is more than the 4,000,000 bytes"):
         shared_cache(4_000_001)
     for budget in (0, -1, True, "1GB", float("nan"), float("inf")):

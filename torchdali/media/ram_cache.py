@@ -18,7 +18,8 @@ __all__ = ["RamCache", "active_cache", "shared_cache", "using"]
 _DEFAULT_SHARE = 1 / 4
 _DEFAULT_WHERE_UNKNOWN = 1 << 30
 
-_latest: RamCache | None = None  # it outlives its loaders, which a script may make for each epoch
+# By the budget asked for. They outlive their loaders, which a script may make for each epoch.
+_caches: dict[int | None, RamCache] = {}
 
 
 class _Active(threading.local):
@@ -44,15 +45,19 @@ def using(cache: RamCache | None) -> Iterator[None]:
 def shared_cache(budget: int | None) -> RamCache:
     """The one that this job has on this node. Stating another budget starts another.
 
-    None stands for the latest budget, or at first for a quarter of the free memory.
+    None stands for the one that the job has, or else for a quarter of the free memory.
     """
-    global _latest
     budget = None if budget is None else _checked(budget)
-    if _latest is None or budget not in (None, _latest.budget):
-        prefixes = [f"torchdali-{job}-{budget or 'default'}" for job in ram_sharing.job_names()]
-        with ram_sharing.turn(prefixes[0]):
-            _latest = _found(prefixes) or RamCache.created(prefixes[0], _affordable(budget))
-    return _latest
+    if budget not in _caches:
+        fitting = [one for one in _caches.values() if budget in (None, one.budget)]
+        _caches[budget] = fitting[-1] if fitting else _found_or_created(budget)
+    return _caches[budget]
+
+
+def _found_or_created(budget: int | None) -> RamCache:
+    prefixes = [f"torchdali-{job}-{budget or 'default'}" for job in ram_sharing.job_names()]
+    with ram_sharing.turn(prefixes[0]):
+        return _found(prefixes) or RamCache.created(prefixes[0], _affordable(budget))
 
 
 def _found(prefixes: list[str]) -> RamCache | None:

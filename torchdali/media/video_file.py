@@ -62,6 +62,7 @@ class VideoFile:
         self._origin, self._cache = origin, origin.cache()
         self._source = Member(source, 0, origin.stamp[0]) if isinstance(source, str) else source
         self._file: IO[bytes] | None = None
+        self._failure: Exception | None = None
         self._position = 0
         self._latest = -1, b""
         self.size = int(self._source.size)
@@ -100,7 +101,11 @@ class VideoFile:
         return data
 
     def read(self, count: int) -> bytes:
-        data = self.read_at(self._position, count)
+        """A failure ends the file, and is raised on exit. PyAV would print it, and read again."""
+        try:
+            data = b"" if self._failure else self.read_at(self._position, count)
+        except (OSError, ValueError) as error:
+            data, self._failure = b"", error
         self._position += len(data)
         return data
 
@@ -120,6 +125,8 @@ class VideoFile:
     def __exit__(self, *exception: object) -> None:
         if self._file is not None:
             self._file.close()
+        if self._failure is not None:
+            raise self._failure
 
 
 def _without_waiting(path: str, flags: int) -> int:

@@ -1,0 +1,162 @@
+"""`cache="ram"`: later epochs are the same without the disk, and a scratch file is never stale."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from torchvision import transforms as T
+
+import torchdali as td
+from tests import videos
+from tests.helpers import Deferring, assert_same, encode, picture, small, train_recipe, unzip
+from tests.video.test_shard_videos import clip_of, in_tar
+from torchdali.cuda import reader
+from torchdali.media import encoded, video_file
+from torchdali.media.ram_cache import shared_cache, using
+
+BUDGET = 8 << 20
+pytestmark = pytest.mark.usefixtures("own_job")
+
+
+@pytest.fixture
+def settled(monkeypatch):
+    """So that the time of writing alone decides whether a file is kept."""
+    monkeypatch.setattr(encoded, "_SETTLED_SECONDS", -1)
+
+
+def epoch(dataset, device, **options):
+    generator = torch.Generator().manual_seed(0)
+    return list(td.DataLoader(dataset, 5, device=device, generator=generator, **options))
+
+
+def assert_kept(dataset, device, folder, **options):
+    expected = epoch(dataset, device, **options)
+    options.update(cache="ram", cache_bytes=BUDGET)
+    assert_same(epoch(dataset, device, **options), expected)
+    first = shared_cache(BUDGET).stats()
+    shutil.rmtree(folder)
+    assert_same(epoch(dataset, device, **options), expected)
+    second = shared_cache(BUDGET).stats()
+    assert second["misses"] == first["misses"] > 0 and second["hits"] > first["hits"]
+    return second
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_folder(folder, device, workers):
+    picture(1).save(folder / "class0/other.png")
+    picture(2).save(folder / "class1/progressive.jpg", progressive=True)
+    (exif := picture(3).getexif())[0x0112] = 6
+    picture(3).save(folder / "class2/turned.jpg", exif=exif)
+    size = sum(path.stat().st_size for path in folder.glob("*/*"))
+    dataset = td.datasets.ImageFolder(folder, train_recipe(size=16), exif_transpose=True)
+    stats = assert_kept(dataset, device, folder, num_workers=workers, shuffle=True)
+    assert stats == {"bytes": size, "budget": BUDGET, "hits": 15, "misses": 15}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_dataset_of_ones_own(folder, device, settled, workers):
+    dataset = Deferring(sorted(folder.glob("*/*")), train_recipe(size=16))
+    assert_kept(dataset, device, folder, num_workers=workers)
+
+
+def test_members_of_a_shard(folder, device):
+    members = in_tar(folder / "shard.tar", sorted(folder.glob("*/*")))
+    dataset = Deferring(members, small(), lambda one: td.EncodedImage._unread(one, False, "a"))
+    assert_kept(dataset, device, folder)
+
+
+@pytest.mark.parametrize("kind", ["folder", "lone", "shard"])
+def test_videos(made, tmp_path, device, settled, monkeypatch, kind):
+    monkeypatch.setattr(video_file, "_BLOCK_BYTES", 1000)
+    (folder := tmp_path / "videos").mkdir()
+    paths = [
+        shutil.copy(made(name), folder) for name in ("b-frames.mp4", "b-frames.ts", "mpeg4.avi")
+    ]
+    if kind == "folder":
+        dataset = td.datasets.VideoFolder(paths, 2, 9)
+    elif kind == "lone":
+        dataset = Deferring(paths, None, lambda path: td.EncodedClip(path, [30, 2]))
+    else:
+        dataset = Deferring(
+            in_tar(folder / "a.tar", paths), None, lambda one: clip_of(one, [30, 2])
+        )
+    assert_kept(dataset, device, folder)
+
+
+def test_what_does_not_fit_is_read_from_the_disk(folder, device):
+    dataset = td.datasets.ImageFolder(folder, small())
+    for _ in range(2):
+        assert_same(epoch(dataset, device, cache="ram", cache_bytes=12_000), epoch(dataset, device))
+    stats = shared_cache(12_000).stats()
+    assert 0 < stats["hits"] < 12 and stats["hits"] + stats["misses"] == 24
+
+
+def test_a_batch_that_is_read_in_parts(folder, kernel_device, monkeypatch):
+    monkeypatch.setitem(reader.CONSTANTS, "MAX_FILE_BYTES", 4000)
+    monkeypatch.setattr(reader, "_USUAL_FILE_BYTES", 1)
+    assert_kept(td.datasets.ImageFolder(folder, small()), kernel_device, folder)
+
+
+def test_a_missing_file_is_looked_for_again(tmp_path, device):
+    dataset = td.datasets.ImageList([tmp_path / "late.jpg"], transform=small())
+    with pytest.raises(td.DecodeError, match=r"late\.jpg.*the file is missing"):
+        epoch(dataset, device, cache="ram", cache_bytes=BUDGET)
+    picture(0).save(tmp_path / "late.jpg")
+    assert_same(epoch(dataset, device, cache="ram"), epoch(dataset, device))
+
+
+def test_a_relative_path_is_another_file_in_another_folder(tmp_path, device, monkeypatch):
+    dataset = td.datasets.ImageList(["a.jpg"], transform=small())
+    for number in range(2):
+        (tmp_path / str(number)).mkdir()
+        monkeypatch.chdir(tmp_path / str(number))
+        picture(number).save("a.jpg")
+        assert_same(epoch(dataset, device, cache="ram", cache_bytes=BUDGET), epoch(dataset, device))
+
+
+def after_the_start(path, cache):
+    """The clock of files may lag by a tick."""
+    while os.stat(path).st_ctime < cache.began:
+        os.chmod(path, 0o600)
+
+
+def test_a_scratch_image_is_never_stale(tmp_path, device, settled):
+    files, scratch = [encode(picture(seed)) for seed in range(7)], tmp_path / "scratch.jpg"
+    scratch.write_bytes(files[-1])
+    cache = shared_cache(BUDGET)
+
+    def through_scratch(file):
+        scratch.write_bytes(file)
+        after_the_start(scratch, cache)
+        return td.EncodedImage(scratch)
+
+    options = {"cache": "ram", "collate_fn": unzip}
+    expected = epoch(Deferring(files, T.PILToTensor()), device, **options)
+    for _ in range(2):
+        dataset = Deferring(files, T.PILToTensor(), through_scratch)
+        assert_same(epoch(dataset, device, **options), expected)
+
+
+def test_a_scratch_video_with_the_same_size_and_time_is_never_stale(tmp_path):
+    scratch = videos.write(tmp_path / "a.avi", "rawvideo", size=(16, 8), ticks=range(2))
+    dark, light = (bytes(videos.planes_of(frame)) for frame in videos.sequential(scratch))
+    first = Path(scratch).read_bytes()
+    with using(shared_cache(BUDGET)):
+        for number, data in enumerate([first, first.replace(dark, light)]):
+            Path(scratch).write_bytes(data)
+            os.utime(scratch, ns=(0, 0))
+            assert videos.numbers_shown(td.EncodedClip(scratch, [0])._decode()) == [number]
+
+
+def test_a_video_that_changes_is_never_a_mix_of_two(tmp_path, capfd):
+    path = videos.write(tmp_path / "a.avi", "rawvideo")
+    dataset = td.datasets.VideoFolder([path], 1)
+    with using(shared_cache(BUDGET)):
+        first = dataset[0][0]
+        os.utime(path, ns=(0, 0))
+        assert torch.equal(dataset[0][0], first)
+        with pytest.raises(td.DecodeError, match="has changed since it was indexed"):
+            dataset[20]
+    assert not capfd.readouterr().err

@@ -19,7 +19,7 @@ from torchvision.datasets.folder import default_loader, pil_loader
 from torchvision.datasets.vision import StandardTransform
 
 from torchdali.core.draws import Ints
-from torchdali.datasets._folders import labelled_sample, load_upright
+from torchdali.datasets._folders import labelled_sample, load_upright, samples_of
 from torchdali.datasets._tabular import Tabular
 
 # These take a path and a target from `samples`.
@@ -67,7 +67,7 @@ class Folder:
     def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
         view = self._view
         listed = type(view).__getitem__ in _LISTED
-        samples = view.samples if listed and view.target_transform is None else view
+        samples = samples_of(view) if listed and view.target_transform is None else view
         paths, targets = zip(*map(samples.__getitem__, indices.tolist()), strict=True)
         texts = paths if set(map(type, paths)) == {str} else map(os.fsdecode, paths)
         yield Selection(self, rows, names := list(texts), names, targets)
@@ -78,6 +78,7 @@ class Table:
 
     def __init__(self, dataset: Tabular) -> None:
         self._dataset = dataset
+        self._length = len(dataset)
         self.exif_transpose = dataset._exif_transpose
         self.transform = dataset.transform
         self._change = dataset.target_transform
@@ -87,8 +88,7 @@ class Table:
         yield self
 
     def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
-        length = len(self._dataset)
-        sources, names, targets = self._dataset._rows(_from_zero(indices, length))
+        sources, names, targets = self._dataset._rows(_from_zero(indices, self._length))
         targets = targets if self._change is None else list(map(self._change, targets))
         yield Selection(self, rows, sources, names, targets)
 

@@ -4,26 +4,40 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import torchvision
 from PIL import Image
 from torchvision import datasets
 from torchvision.datasets.folder import default_loader
 
+from torchdali.core.draws import Ints
 from torchdali.core.pending import labelled
+from torchdali.datasets._packed_list import PackedList
+from torchdali.datasets._tabular import Tabular
 from torchdali.media.encoded import EncodedImage
 
 Path = str | os.PathLike[str]
+
+_LISTS = "samples", "targets"
 
 
 def load_upright(path: Path) -> Image.Image:
     return EncodedImage(path, exif_transpose=True)._decode()
 
 
+def samples_of(dataset: Any) -> Any:
+    """`dataset.samples`, or what stands in for it in an `ImageList` that has not made it."""
+    own = vars(dataset)
+    if "samples" in own or (packed := own.get("_packed_list")) is None:
+        return dataset.samples
+    return vars(packed).get("samples", packed)  # a shallow copy may have made the list
+
+
 def labelled_sample(dataset: Any, index: int) -> tuple[Any, Any]:
     """torchvision's `__getitem__`, in which the transform can also see the target."""
-    path, given = dataset.samples[index]
+    path, given = samples_of(dataset)[index]
     change, image = dataset.target_transform, dataset.loader(path)
     target = functools.cache(lambda: given if change is None else change(given))
     with labelled(target):
@@ -56,8 +70,12 @@ class ImageFolder(datasets.ImageFolder):
     __getitem__ = labelled_sample
 
 
-class ImageList(datasets.VisionDataset):
-    """Image files by path, each with a label of any kind. Without labels, a file's is its index."""
+class ImageList(datasets.VisionDataset, Tabular):
+    """Image files by path, each with a label of any kind. Without labels, a file's is its index.
+
+    The paths are packed. The lists `samples` and `targets` are made at their first use, and take
+    several times the memory.
+    """
 
     def __init__(
         self,
@@ -77,17 +95,49 @@ class ImageList(datasets.VisionDataset):
         if isinstance(labels, Mapping):
             raise TypeError("ImageList takes labels in order. Pass [labels[p] for p in paths].")
         super().__init__(root, transform=transform, target_transform=target_transform)
-        files = [os.path.join(self.root or "", os.fsdecode(path)) for path in paths]
-        self.targets = list(range(len(files)) if labels is None else labels)
-        if len(self.targets) != len(files):
+        packed = PackedList(paths, labels, self.root)
+        if len(packed.labels) != len(packed):
             raise ValueError(
-                f"ImageList got {len(files)} paths and {len(self.targets)} labels. "
+                f"ImageList got {len(packed)} paths and {len(packed.labels)} labels. "
                 "Give one label a path, in the same order."
             )
-        self.samples = list(zip(files, self.targets, strict=True))
+        if all(getattr(type(self), name) is getattr(ImageList, name) for name in _LISTS):
+            self._packed_list = packed
+            for name in _LISTS:
+                self.__dict__.pop(name, None)
+        else:  # a subclass has its own property or default
+            self.targets, self.samples = packed.targets, packed.samples
+        self._exif_transpose = exif_transpose
         self.loader = load_upright if exif_transpose else default_loader
+
+    @functools.cached_property
+    def samples(self) -> list[tuple[str, Any]]:
+        return self._packed_list.samples
+
+    @functools.cached_property
+    def targets(self) -> list[Any]:
+        return self._packed_list.targets
+
+    def __delattr__(self, name: str) -> None:
+        if name in _LISTS and "_packed_list" in vars(self):
+            self.__dict__.pop(name, None)
+        else:
+            super().__delattr__(name)
 
     __getitem__ = labelled_sample
 
     def __len__(self) -> int:
-        return len(self.samples)
+        return len(samples_of(self))
+
+    def _is_tabular(self) -> bool:
+        """Any other is looked at as torchvision's datasets are."""
+        return (
+            type(self) is ImageList
+            and isinstance(samples_of(self), PackedList)
+            and self.loader is (load_upright if self._exif_transpose else default_loader)
+            and torchvision.get_image_backend() == "PIL"
+        )
+
+    def _rows(self, indices: Ints) -> tuple[list[Any], list[str], Sequence[Any]]:
+        paths, labels = self._packed_list.rows(indices)
+        return paths, paths, labels

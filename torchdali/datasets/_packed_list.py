@@ -1,0 +1,141 @@
+"""Millions of paths and labels, without a Python object for each."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import functools
+import itertools
+import marshal
+import mmap
+import operator
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from torchdali.core.draws import Ints
+
+_CHUNK = 4096  # small enough to stay in the processor's cache
+_CODEC = "utf-8", "surrogatepass"  # which gives any string back as it was
+
+
+def _chunks(values: Iterable[Any]) -> Iterator[list[Any]]:
+    if type(values) is list:
+        return (values[start : start + _CHUNK] for start in range(0, len(values), _CHUNK))
+    rest = iter(values)
+    return iter(lambda: list(itertools.islice(rest, _CHUNK)), [])
+
+
+class _Pile:
+    """Bytes that grow without a copy, in huge pages: faults on small ones take most of the time."""
+
+    def __init__(self) -> None:
+        self._memory = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE)
+        with contextlib.suppress(OSError, AttributeError):
+            self._memory.madvise(mmap.MADV_HUGEPAGE)
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        if self.size > len(self._memory):
+            self._memory.resize(1 << self.size.bit_length())
+        self._memory.write(data)
+
+    def finished(self, dtype: Any) -> npt.NDArray[Any]:
+        self._memory.resize(max(self.size, 1))
+        return np.frombuffer(self._memory, np.uint8, self.size).view(dtype)
+
+
+def _packed(paths: Iterable[Any]) -> tuple[npt.NDArray[np.uint8], Ints]:
+    """Each path with a NUL after it, and the edges between them."""
+    texts, edges = _Pile(), _Pile()
+    edges.add(bytes(8))
+    for chunk in _chunks(paths):
+        try:
+            joined = "\0".join(chunk)
+        except TypeError:
+            joined = "\0".join(chunk := list(map(os.fsdecode, chunk)))
+        text = joined.encode(*_CODEC) + b"\0"
+        ends = np.flatnonzero(np.frombuffer(text, np.uint8) == 0) + 1
+        if len(ends) != len(chunk):  # one has a NUL of its own
+            ends = np.cumsum([len(path.encode(*_CODEC)) + 1 for path in chunk])
+        edges.add((ends + texts.size).tobytes())
+        texts.add(text)
+    return texts.finished(np.uint8), edges.finished(np.int64)
+
+
+class PackedList:
+    """Gives `(path, label)` by index. The two lists are made only for a caller who asks."""
+
+    def __init__(self, paths: Iterable[Any], labels: Iterable[Any] | None, root: Any) -> None:
+        self._prefix = os.path.join(root or "", "")
+        self._text, self._edges = _packed(paths)
+        self.labels = range(len(self)) if labels is None else _compact(labels)
+
+    def __len__(self) -> int:
+        return len(self._edges) - 1
+
+    def __getitem__(self, index: Any) -> tuple[str, Any]:
+        index, count = operator.index(index), len(self)
+        if not -count <= index < count:
+            raise IndexError(f"index {index} is out of range for a list of {count} images")
+        return self._path(*self._edges[index % count :][:2].tolist()), self.labels[index]
+
+    def _path(self, start: int, end: int) -> str:
+        path = self._text[start : end - 1].tobytes().decode(*_CODEC)
+        return path if path[:1] == "/" else self._prefix + path
+
+    def _paths(self, indices: Ints) -> list[str]:
+        starts, ends = self._edges[indices].tolist(), self._edges[indices + 1].tolist()
+        return list(map(self._path, starts, ends))
+
+    def rows(self, indices: Ints) -> tuple[list[str], list[Any]]:
+        """As they are in `samples`, if that has been made and perhaps changed."""
+        numbers = indices.tolist()
+        if "samples" in vars(self):
+            rows = [self.samples[number] for number in numbers]
+            return [os.fsdecode(path) for path, _ in rows], [label for _, label in rows]
+        return self._paths(indices), list(map(self.labels.__getitem__, numbers))
+
+    @functools.cached_property
+    def samples(self) -> list[tuple[str, Any]]:
+        return list(zip(self._paths(np.arange(len(self))), self.labels, strict=True))
+
+    @functools.cached_property
+    def targets(self) -> list[Any]:
+        return list(self.labels)
+
+
+def _compact(labels: Iterable[Any]) -> Any:
+    """A sequence whose items are those of `list(labels)`, in value and in type."""
+    if type(labels) is range:
+        return labels
+    if type(labels) is np.ndarray and labels.ndim:
+        has_views = labels.ndim > 1 or labels.dtype.names
+        return labels.view() if has_views else labels.copy()
+    if type(labels) is torch.Tensor and labels.ndim:
+        if labels.layout == torch.strided and not (labels.requires_grad or labels.is_nested):
+            return labels.detach()
+    numbers, chunks = array.array("i"), _chunks(labels)
+    for chunk in chunks:
+        if (own := _plain_ints(chunk)) is None:
+            return [*numbers, *chunk, *itertools.chain.from_iterable(chunks)]
+        numbers.frombytes(own)
+    return numbers
+
+
+def _plain_ints(values: list[Any]) -> bytes | None:
+    """As int32, if each is an `int` that fits, and no `bool` or other subclass.
+
+    marshal writes exactly those as "i" and four bytes, far faster than types can be compared.
+    """
+    if type(values[0]) is int:
+        with contextlib.suppress(ValueError):
+            items = np.frombuffer(marshal.dumps(values, 2), "u1,<i4", offset=5)
+            if len(items) == len(values) and (items["f0"] == ord("i")).all():
+                return items["f1"].astype(np.intc).tobytes()
+    return None

@@ -15,7 +15,7 @@ from tests.shards.test_tfrecords import GZIP, LABELS, PLAIN
 from tests.shards.writers import batches, flat, jpeg, outcomes, targets, write_shards
 from torchdali import DecodeError
 from torchdali.datasets import TFRecords, WebDataset
-from torchdali.datasets._shards import remote
+from torchdali.datasets._shards import remote, urls
 from torchdali.datasets._streams import Place
 from torchdali.media.ram_cache import shared_cache, using
 
@@ -161,6 +161,31 @@ def test_refusals_name_the_url_without_its_secrets(web, status, kind, requests):
         json.dumps(dataset._identity()),
     )
     assert SECRET not in "".join(texts)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://id:se/cr+et@bucket/a.tar", "s3://bucket/a.tar"),
+        ("https://me:p@ss@host:80/a@b.tar?sig=x/y&z", "https://host:80/a@b.tar"),
+        ("https://host:80/a@b.tar", "https://host:80/a@b.tar"),
+        ("simplecache::https://token@host/a.tar", "simplecache::https://host/a.tar"),
+    ],
+)
+def test_what_is_shown_of_a_url(url, shown):
+    assert urls.shown(url) == shown
+
+
+def test_missing_credentials_are_not_tried_again(monkeypatch):
+    from botocore.exceptions import NoCredentialsError
+    from fsspec.implementations.memory import MemoryFileSystem
+
+    def refuse(system, path):
+        raise NoCredentialsError
+
+    monkeypatch.setattr(MemoryFileSystem, "info", refuse)
+    with pytest.raises(PermissionError, match="Unable to locate credentials"):
+        targets(WebDataset("memory://a.tar"))
 
 
 def test_a_library_that_quotes_a_secret_is_censored(monkeypatch):

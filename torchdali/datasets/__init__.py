@@ -1,14 +1,19 @@
 """Datasets of images and of video clips."""
 
+import importlib as _importlib
+import typing as _typing
+
 from torchdali.datasets._batch_sampler import VideoBatchSampler
 from torchdali.datasets._coco import CocoDetection
 from torchdali.datasets._folders import ImageFolder, ImageList
 from torchdali.datasets._frame_folder import FrameFolder
 from torchdali.datasets._scores import average_scores, stitch_scores
-from torchdali.datasets._shards.caffe import Lmdb
-from torchdali.datasets._shards.tfrecords import TFRecords
-from torchdali.datasets._shards.webdataset import WebDataset
 from torchdali.datasets._video_folder import VideoFolder
+
+if _typing.TYPE_CHECKING:
+    from torchdali.datasets._shards.caffe import Lmdb
+    from torchdali.datasets._shards.tfrecords import TFRecords
+    from torchdali.datasets._shards.webdataset import WebDataset
 
 __all__ = [
     "CocoDetection",
@@ -23,3 +28,20 @@ __all__ = [
     "average_scores",
     "stitch_scores",
 ]
+
+# These are fetched at their first use, which keeps `import torchdali` short.
+_SHARDS = {"Lmdb": "caffe", "TFRecords": "tfrecords", "WebDataset": "webdataset"}
+
+
+def _fetch(name: str) -> _typing.Any:
+    if name not in _SHARDS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_importlib.import_module(f"{__name__}._shards.{_SHARDS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not _typing.TYPE_CHECKING:  # which would then accept any misspelt name
+    __getattr__ = _fetch

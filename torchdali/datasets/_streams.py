@@ -37,6 +37,7 @@ class Cursor(Protocol):
 
 
 class Streams(IterableDataset[Any]):
+    _exact = False  # whether it promises each sample once, and not equal numbers of batches
     _inherited = 0, 1  # a spawned worker has no process group to ask for its rank
 
     def __init__(self) -> None:

@@ -55,7 +55,10 @@ class Sequence:
         firsts = np.cumsum([0, *self._catalog.counts[shards]])
         rows = firsts[owners] + places - self._starts[turns]
         mixed = self._order.permutation(count, self.place.epoch, self.place.rank, number)
-        return Table(self._catalog, shards.tolist(), self._contents), rows[mixed]
+        # One large shard may hold many windows.
+        tables = (table for table, _ in self._windows.values() if table.numbers == shards.tolist())
+        table = next(tables, None) or Table(self._catalog, shards.tolist(), self._contents)
+        return table, rows[mixed]
 
 
 class IndexCursor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import operator
 import os
 import threading
@@ -95,6 +96,7 @@ class Lmdb(Transforming, Dataset[tuple[Any, Any]]):
             cause = f"the database is corrupt ({error})"
             raise DecodeError(self._file, cause, remedy=_COPY_AGAIN) from None
         self._keys, self._borders = bytes(keys), np.cumsum(lengths)
+        self._fingerprint = hashlib.sha256(keys).hexdigest()  # for the loader's state
 
     def __len__(self) -> int:
         return len(self._borders) - 1

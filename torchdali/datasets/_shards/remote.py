@@ -100,6 +100,8 @@ def _judged(error: BaseException) -> tuple[type[Exception], str]:
         return FileNotFoundError, "there is no such file"
     if isinstance(error, (NoAnswer, TimeoutError)) or type(error).__name__ == "FSTimeoutError":
         return ConnectionError, f"no answer came within {PATIENCE:g} seconds"
+    if "Credential" in type(error).__name__:  # botocore's are no OSError
+        return PermissionError, str(error)
     lasting = PermissionError, ImportError, ValueError, TypeError
     kind = next((one for one in lasting if isinstance(error, one)), ConnectionError)
     return kind, f"{type(error).__name__}: {error}"

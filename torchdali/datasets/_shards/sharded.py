@@ -54,6 +54,7 @@ class Sharded(Transforming, Streams):
         self._catalog = _catalog_of(self._shards, contents)
         window = window or (by_index.WINDOW if self._catalog else by_scan.WINDOW)
         self._order = Order(shuffle, window, seed, epoch_size, exact)
+        self._exact = exact
         self._sequence: by_index.Sequence | None = None
 
     def __len__(self) -> int:
@@ -105,10 +106,12 @@ class Sharded(Transforming, Streams):
         return known
 
     def _identity(self) -> list[Any]:
+        return [self._contents.form.name, len(self._shards), self._digest(), *self._order]
+
+    def _digest(self) -> str:
         names = [os.path.basename(shown(shard)) for shard in self._shards]
         counts = self._catalog and self._catalog.counts.tolist()
-        digest = hashlib.sha256(ascii((names, counts)).encode()).hexdigest()[:16]
-        return [self._contents.form.name, len(names), digest, *self._order]
+        return hashlib.sha256(ascii((names, counts)).encode()).hexdigest()[:16]
 
 
 def _catalog_of(shards: list[str], contents: Contents) -> Catalog | None:

@@ -25,12 +25,12 @@ class Table:
     """A row is plain if the index holds all of it: the place of its image, and its label."""
 
     def __init__(self, catalog: Catalog, numbers: Iterable[int], contents: Contents) -> None:
-        self._catalog, self._contents, self._numbers = catalog, contents, list(numbers)
-        self._paths = [catalog.shards[number] for number in self._numbers]
-        self._starts = np.cumsum([0, *catalog.counts[self._numbers]])
+        self._catalog, self._contents, self.numbers = catalog, contents, list(numbers)
+        self._paths = [catalog.shards[number] for number in self.numbers]
+        self._starts = np.cumsum([0, *catalog.counts[self.numbers]])
         self._parts, keys = [], list[bytes]()
         self._columns = np.empty((len(self), 3), np.int64)
-        for number, start in zip(self._numbers, self._starts, strict=False):
+        for number, start in zip(self.numbers, self._starts, strict=False):
             index = catalog.load(number)
             _fill(self._columns[start : start + index.summary.rows], index, contents)
             keys += index.keys, b"\0" * (index.summary.damage is not None)
@@ -65,7 +65,7 @@ class Table:
         )
         if size >= 0:
             return Member(path, offset, size), name_of(path, key), label
-        summary = self._catalog.summaries[self._numbers[owner]]
+        summary = self._catalog.summaries[self.numbers[owner]]
         sample, all_parts = row - int(self._starts[owner]), self._parts[owner]
         if sample == summary.samples:
             raise damaged(path, str(summary.damage))

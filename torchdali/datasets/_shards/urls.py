@@ -24,13 +24,14 @@ def is_url(shard: str) -> bool:
 
 def shown(text: str) -> str:
     """With the user, password and query taken out of each URL in it."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    # A password may hold slashes, as S3's do, so a colon starts one unless a port follows it.
+    text = re.sub(r"(?<=://)([^/\s:]*:(?!\d+/)[^\s@]*@)?([^/\s]*@)?", "", text)
     return re.sub(r"(://[^\s?]*)\?\S*", r"\1", text)
 
 
 def without_secrets(text: str, url: str, options: Mapping[str, Any]) -> str:
     """For another library's message, which may quote any part of what it was given."""
-    in_url = re.findall(r"://[^/\s:]*:([^/\s]+)@", url) + re.findall(r"[?&][^=&]*=([^&]+)", url)
+    in_url = re.findall(r"://[^/\s:]*:(\S+)@", url) + re.findall(r"[?&][^=&]*=([^&]+)", url)
     text = shown(text)
     for secret in sorted({*in_url, *_strings(options)}, key=len, reverse=True):
         text = text.replace(secret, "...") if len(secret) > 3 else text

@@ -81,9 +81,8 @@ class WebDataset(Sharded):
                 f"{self!r}: random access needs local, uncompressed tar files.\nCopy the shards to "
                 "a disk and gunzip them, or iterate over this dataset."
             )
-        return IndexedWebDataset(
-            self._catalog, self._contents, self.transform, self.target_transform
-        )
+        transforms = self.transform, self.target_transform
+        return IndexedWebDataset(self._catalog, self._contents, self._digest(), *transforms)
 
 
 class IndexedWebDataset(Transforming, Tabular, Dataset[tuple[Any, Any]]):
@@ -91,11 +90,12 @@ class IndexedWebDataset(Transforming, Tabular, Dataset[tuple[Any, Any]]):
         self,
         catalog: Catalog,
         contents: Contents,
+        fingerprint: str,
         transform: Callable[[Any], Any] | None,
         target_transform: Callable[[Any], Any] | None,
     ) -> None:
         self.transform, self.target_transform = transform, target_transform
-        self._catalog, self._contents = catalog, contents
+        self._catalog, self._contents, self._fingerprint = catalog, contents, fingerprint
         self._exif_transpose = contents.exif_transpose
         self._table = Table(catalog, range(len(catalog.shards)), contents)
 

@@ -7,17 +7,25 @@ from benchmarks.workload import BATCH, MEAN, STD
 SETTINGS = [(4, 0.9), (4, 1.0), (8, 0.8), (12, 0.65), (12, 0.75), (16, 0.75)]
 
 
-def batches(root, threads, hardware_load, channels_last=False, batch=BATCH, trivial=False):
-    """Endless (images, labels). `trivial` adds TrivialAugmentWide."""
+def batches(
+    root, threads, hardware_load, channels_last=False, batch=BATCH, trivial=False, reader=None
+):
+    """Endless (images, labels). `trivial` adds TrivialAugmentWide.
+
+    `reader(fn)` gives the files and labels, in place of the folder's.
+    """
     from nvidia.dali import fn, pipeline_def, types
     from nvidia.dali.auto_aug.trivial_augment import trivial_augment_wide
     from nvidia.dali.plugin.pytorch import DALIGenericIterator
+
+    def folder(fn):
+        return fn.readers.file(file_root=str(root), random_shuffle=True)
 
     @pipeline_def(
         batch_size=batch, num_threads=threads, device_id=0, seed=0, enable_conditionals=trivial
     )
     def pipeline():
-        files, labels = fn.readers.file(file_root=str(root), random_shuffle=True)
+        files, labels = (reader or folder)(fn)
         images = fn.decoders.image_random_crop(
             files,
             device="mixed",

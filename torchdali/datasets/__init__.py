@@ -5,6 +5,7 @@ import typing as _typing
 
 from torchdali.datasets._batch_sampler import VideoBatchSampler
 from torchdali.datasets._coco import CocoDetection
+from torchdali.datasets._eval_sampler import EvalSampler
 from torchdali.datasets._folders import ImageFolder, ImageList
 from torchdali.datasets._frame_folder import FrameFolder
 from torchdali.datasets._scores import average_scores, stitch_scores
@@ -17,6 +18,7 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "CocoDetection",
+    "EvalSampler",
     "FrameFolder",
     "ImageFolder",
     "ImageList",

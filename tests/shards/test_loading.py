@@ -99,8 +99,8 @@ def test_any_workers_resume_to_the_same_batches(tmp_path, device, mode):
 
     def loader(workers):
         dataset = WebDataset(shards, train_recipe(size=8), shuffle=True, shuffle_window=5)
-        torch.manual_seed(0)
-        return td.DataLoader(dataset, 3, device=device, num_workers=workers)
+        generator = torch.Generator().manual_seed(0)
+        return td.DataLoader(dataset, 3, device=device, num_workers=workers, generator=generator)
 
     whole = loader(0)
     first, second = list(whole), list(whole)
@@ -111,6 +111,36 @@ def test_any_workers_resume_to_the_same_batches(tmp_path, device, mode):
         state, resumed = stopped.state_dict(), loader(after)
         resumed.load_state_dict(state)
         assert_same(list(resumed) + list(resumed), first[count:] + second)
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_local_shards_need_no_workers_and_give_the_same_batches(tmp_path, kernel_device, drop_last):
+    members = dict(members_of(range(23)))
+    del members[[name for name in members if name.endswith("cls")][7]]
+    shards = [write_tar(tmp_path / "a.tar", members.items()), *write_shards(tmp_path, [9, 4])]
+
+    def batches(**options):
+        dataset = WebDataset(
+            shards, train_recipe(size=8), shuffle=True, shuffle_window=5, **options
+        )
+        settings = {"on_error": "skip", "drop_last": drop_last, "persistent_workers": True}
+        torch.manual_seed(0)
+        loader = td.DataLoader(dataset, 7, num_workers=2, device=kernel_device, **settings)
+        return list(loader), loader._workers, loader.explain()
+
+    (native, workers, plan), (by_sample, others, _) = batches(), batches(target_transform=int)
+    assert workers is None and others is not None and "read in place" in plan
+    assert_same(native, by_sample)
+    assert len(labels_of(native)) == 35 - drop_last
+
+
+def test_a_subclass_with_its_own_iter_is_obeyed(shards, device):
+    class Even(WebDataset):
+        def __iter__(self):
+            return (sample for sample in super().__iter__() if sample[1] % 2 == 0)
+
+    loader = td.DataLoader(Even(shards, small()), 2, num_workers=2, device=device)
+    assert sorted(labels_of(loader)) == list(range(0, len(loader.dataset), 2))
 
 
 def test_a_state_of_other_shards_is_refused(shards):

@@ -82,7 +82,7 @@ class Table:
         self.exif_transpose = dataset._exif_transpose
         self.transform = dataset.transform
         self._change = dataset.target_transform
-        self.transforms_targets = self._change is not None or dataset._slow_targets
+        self.transforms_targets = self._change is not None
 
     def folders(self) -> Iterator[Folder | Table]:
         yield self

@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
@@ -37,6 +37,7 @@ class Cursor(Protocol):
 
 
 class Streams(IterableDataset[Any]):
+    _gives_rows = False  # whether it is `Tabular`, and its cursors have `rows(count)`
     _exact = False  # whether it promises each sample once, and not equal numbers of batches
     _inherited = 0, 1  # a spawned worker has no process group to ask for its rank
 
@@ -84,6 +85,11 @@ class Streams(IterableDataset[Any]):
         if worker := get_worker_info():
             streams = streams[worker.id :: worker.num_workers]
         return _Turns([self._open(place, stream) for stream in streams])
+
+
+def has_streams(dataset: Any) -> TypeGuard[Streams]:
+    """A subclass with an `__iter__` of its own is an iterable dataset like any other."""
+    return isinstance(dataset, Streams) and type(dataset).__iter__ is Streams.__iter__
 
 
 class _Turns(Iterator[Any]):

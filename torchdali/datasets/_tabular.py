@@ -7,6 +7,8 @@ from typing import Any
 
 from torchdali.core.draws import Ints
 
+Rows = tuple[list[Any], list[str], Sequence[Any]]  # paths or `Member`s, their names, and targets
+
 
 class Tabular:
     """Its `__getitem__` gives `(transform(image), target_transform(target))` of a row."""
@@ -14,7 +16,6 @@ class Tabular:
     transform: Callable[[Any], Any] | None
     target_transform: Callable[[Any], Any] | None
     _exif_transpose = False
-    _slow_targets = False  # whether `_rows` is worth workers
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -23,6 +24,6 @@ class Tabular:
         """Whether that holds now. A subclass with its own `__getitem__` may do anything."""
         raise NotImplementedError
 
-    def _rows(self, indices: Ints) -> tuple[list[Any], list[str], Sequence[Any]]:
-        """For indices within the dataset: paths or `Member`s, their names, and the targets."""
+    def _rows(self, indices: Ints) -> Rows:
+        """For indices within the dataset."""
         raise NotImplementedError

@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset
 from torchdali.core.ranks import rank_and_count
 from torchdali.datasets._eval_sampler import EvalSampler
 from torchdali.datasets._files import members
-from torchdali.datasets._shards.sharded import Sharded
+from torchdali.datasets._streams import Streams, has_streams
 from torchdali.loader.delivery import Delivered, Delivery
 from torchdali.loader.fetch import Fetcher
 from torchdali.loader.job import Job, Plain, Task
@@ -123,9 +123,7 @@ class _Run(Iterator[Any]):
 
 def _evaluates(sampler: Any) -> bool:
     """Whether it promises each sample once, and not equal numbers of steps."""
-    return isinstance(sampler, EvalSampler) or (
-        isinstance(sampler, Sharded) and sampler._order.exact
-    )
+    return isinstance(sampler, EvalSampler) or (isinstance(sampler, Streams) and sampler._exact)
 
 
 def _source(
@@ -143,7 +141,7 @@ def _source(
     source: Iterator[Job | Plain] = map(fetcher, tasks)
     if start:
         turns = Turns(fetcher, start)
-        if opening.resumes:
+        if opening.resumes and not has_streams(loader.dataset):  # ours use no generator
             with opening.at_the_start():
                 turns.catch_up()
         source = opening.watched(filter(None, turns))

@@ -54,6 +54,9 @@ def explain(
             reader += f", targets made {host}"
         source += f", {len(loader.dataset):,} files, read {reader}"  # type: ignore[arg-type]
         chains = list(files.chains.values())
+    elif files := fetcher.rows:
+        source += f", read in place by {read_threads()} native threads"
+        chains = list(files.chains.values())
     else:
         source += f", its own code {host}"
         chains = [lower_for_any_call(one) for dataset in datasets for one in deferred_in(dataset)]

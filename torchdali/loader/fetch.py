@@ -27,6 +27,8 @@ from torchdali.datasets._files import (
     files_of,
     members,
 )
+from torchdali.datasets._streams import has_streams
+from torchdali.datasets._tabular import Rows
 from torchdali.loader.job import FileSamples, Job, Mark, Plain, Rest, Task
 from torchdali.loader.prepare import Preparation
 from torchdali.loader.route import Outline, Route
@@ -69,6 +71,11 @@ class FileFetcher:
             with labelled(lambda target=target: target):  # type: ignore[misc]
                 preparation.add((preparation.share.start(image, chain), target))
         return preparation.finish()
+
+    def of_rows(self, task: Task, rows: Rows) -> Job:
+        """For one dataset, which has chosen the samples itself."""
+        (folder,), targets = self.chains, list(rows[2])
+        return self._native(task, [Selection(folder, np.arange(len(targets)), *rows)], targets)
 
     def _images(self, selection: Selection) -> list[tuple[EncodedImage, Chain]]:
         chain, exif_transpose = self.chains[selection.folder], selection.folder.exif_transpose
@@ -125,9 +132,18 @@ class Fetcher:
         files = files_of(self.dataset)
         return FileFetcher(files, self.route) if files else None
 
+    @functools.cached_property
+    def rows(self) -> FileFetcher | None:
+        """For streams whose batches the GPU can make from their index alone."""
+        dataset: Any = self.dataset
+        if not has_streams(self.dataset) or not dataset._gives_rows:
+            return None
+        files = FileFetcher(Table(dataset), self.route)
+        return files if files.is_native and not files.transforms_targets else None
+
     def needs_workers(self, loader: DataLoader[Any]) -> bool:
         """Where the user has asked for them, whether any code of theirs is left to run there."""
-        files = self.files
+        files = self.files or self.rows
         if files and files.is_native and loader.worker_init_fn is None:
             return loader.num_workers > 0 and files.transforms_targets
         if loader.worker_init_fn is None and all(map(self._is_native, members(self.dataset))):

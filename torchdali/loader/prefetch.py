@@ -46,7 +46,7 @@ def _share_of(job: Job, workers: int) -> float:
     if not clips:
         return 1.0
     size = sum(len(clip) * clip._video.format.nbytes for clip in clips)
-    videos = len({clip._name for clip in clips})
+    videos = len({clip._video.identity for clip in clips})
     ahead = 2 * _VIDEOS_AHEAD if workers else _VIDEOS_AHEAD  # a core takes longer over one
     return max(videos / ahead, size / _VIDEO_BYTES_AHEAD, 1 / VIDEO_LANES)
 

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 from torchdali.core.errors import DecodeError
 from torchdali.core.pending import deferring
 from torchdali.core.whereabouts import now_loading
-from torchdali.datasets._streams import Place, Streams
+from torchdali.datasets._streams import Place, has_streams
 from torchdali.loader.fetch import Fetcher
 from torchdali.loader.job import Job, Mark, Plain, Task
+from torchdali.loader.prepare import Preparation
 from torchdali.media.ram_cache import using
 
 
@@ -64,7 +65,7 @@ class _Stream:
         self._fetcher = fetcher
         self._start = start
         self._number = number
-        self._is_ours = isinstance(fetcher.dataset, Streams)
+        self._is_ours = has_streams(fetcher.dataset)
         self._state = start.cursors[number]
         self._round = 0 if self._state is None else start.rounds[number]
         self._cursor: Any = None if self._is_ours else _Foreign(fetcher.dataset, self._state)
@@ -78,45 +79,47 @@ class _Stream:
             with contextlib.suppress(DecodeError if self._is_ours else Exception):
                 self._collect()
 
-    def _collect(self) -> Any:
-        size, streams = self._fetcher.batch_size, len(self._start.rounds)
-        position = (self._round * streams + self._number) * size
+    def _collect(self) -> Job | Preparation:
+        fetcher, size = self._fetcher, self._fetcher.batch_size
+        position = (self._round * len(self._start.rounds) + self._number) * size
+        task = Task(self._start.key, position, range(position, position + size))
         self._round += 1
-        preparation = self._fetcher.begin(
-            Task(self._start.key, position, range(position, position + size))
-        )
-        with using(self._fetcher.cache), deferring(preparation.share):
-            if self._cursor is None:
-                self._cursor = self._fetcher.dataset._open(
-                    self._start.place, self._number, self._state
-                )
-            for _ in itertools.repeat(None, size):
-                preparation.begin_sample()
-                try:
-                    sample = next(self._cursor)
-                except StopIteration:
-                    self.ended = True
-                    break
-                except DecodeError as error:
-                    if not self._is_ours:
-                        raise
-                    preparation.add_failure(error)
-                else:
-                    preparation.add(sample)
+        if self._cursor is None:
+            self._cursor = fetcher.dataset._open(self._start.place, self._number, self._state)
+        if fetcher.rows and (rows := self._cursor.rows(size)):
+            self.ended = len(rows[0]) < size
+            return fetcher.rows.of_rows(task, rows)
+        preparation = fetcher.begin(task)
+        with deferring(preparation.share):
+            while len(preparation.samples) < size and not self.ended:
+                self._add_next(preparation)
         return preparation
+
+    def _add_next(self, preparation: Preparation) -> None:
+        preparation.begin_sample()
+        try:
+            sample = next(self._cursor)
+        except StopIteration:
+            self.ended = True
+        except DecodeError as error:
+            if not self._is_ours:
+                raise
+            preparation.add_failure(error)
+        else:
+            preparation.add(sample)
 
     def batch(self) -> Job | Plain | None:
         now_loading(f"batch {self._round} of its part of the dataset")
         self.catch_up()
         if self.ended:
             return None
-        preparation = self._collect()
+        collected = self._collect()
         mark = Mark(self._round - 1, self._number, self._cursor.state(), self.ended)
         if self.ended:
             self._cursor.close()
-            if not preparation.samples or self._fetcher.drop_last:
+            if not collected.samples or self._fetcher.drop_last:
                 return None
-        fetched = self._fetcher.finish(preparation)
+        fetched = collected if isinstance(collected, Job) else self._fetcher.finish(collected)
         fetched.mark = mark
         return fetched
 
@@ -125,7 +128,7 @@ class Turns(Iterator[Job | Plain | None]):
     """One worker's streams. None passes a turn, which keeps the workers in step."""
 
     def __init__(self, fetcher: Fetcher, start: Start, worker: int = 0, workers: int = 1) -> None:
-        count = len(start.rounds)
+        count, self._cache = len(start.rounds), fetcher.cache
         self._streams = [_Stream(fetcher, start, at) for at in range(worker, count, workers)]
         passes = [None] * (-(-count // workers) - len(self._streams))
         self._turns = itertools.cycle([*self._streams, *passes])
@@ -143,6 +146,7 @@ class Turns(Iterator[Job | Plain | None]):
             stream.waits = False
             return None
         try:
-            return stream.batch()
+            with using(self._cache):
+                return stream.batch()
         finally:
             now_loading("")

@@ -13,6 +13,7 @@ from torchdali.datasets._shards.contents import Contents, Loaded
 from torchdali.datasets._shards.order import MAX_STREAMS, Order
 from torchdali.datasets._shards.table import Table
 from torchdali.datasets._streams import Place
+from torchdali.datasets._tabular import Rows
 
 WINDOW = 100_000
 _CHUNK = 256
@@ -78,13 +79,29 @@ class IndexCursor:
         table, row, loaded = self._ready.pop()
         return self._finish(loaded if loaded[0].size >= 0 else table.load(row))
 
-    def _look_ahead(self) -> None:
+    def rows(self, count: int) -> Rows | None:
+        """Takes up to so many samples at once, if there are any and all of them are plain."""
+        positions = self._positions(count)
+        columns: Any = [], [], []
+        while (taken := len(columns[0])) < len(positions):
+            table, rows = self._sequence.rows(positions[taken:])
+            if not table.are_plain(rows):
+                return None
+            for column, values in zip(columns, table.plain(rows), strict=True):
+                column += values
+        self._done, self._ready = self._done + taken, []
+        return columns if taken else None
+
+    def _positions(self, count: int) -> Ints:
         sequence, size = self._sequence, self._sequence.place.batch_size
-        batches, within = np.divmod(self._done + np.arange(_CHUNK), size)
+        batches, within = np.divmod(self._done + np.arange(count), size)
         positions = (batches * sequence.streams + self._stream) * size + within
-        if positions[0] >= sequence.length:
+        return positions[positions < sequence.length]
+
+    def _look_ahead(self) -> None:
+        if not len(positions := self._positions(_CHUNK)):
             raise StopIteration
-        table, rows = sequence.rows(positions[positions < sequence.length])
+        table, rows = self._sequence.rows(positions)
         loaded = zip(*table.plain(rows), strict=True)
         self._ready = [(table, *one) for one in zip(rows.tolist(), loaded, strict=True)][::-1]
 

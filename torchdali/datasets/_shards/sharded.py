@@ -16,10 +16,11 @@ from torchdali.datasets._shards.records import damaged
 from torchdali.datasets._shards.remote import remote_files
 from torchdali.datasets._shards.urls import Shards, is_url, local_files, patterns_of, shown
 from torchdali.datasets._streams import Cursor, Place, Streams
+from torchdali.datasets._tabular import Tabular
 from torchdali.labels._report import one_of, whole_number
 
 
-class Sharded(Transforming, Streams):
+class Sharded(Transforming, Tabular, Streams):
     def __init__(
         self,
         shards: Shards,
@@ -54,7 +55,8 @@ class Sharded(Transforming, Streams):
         self._catalog = _catalog_of(self._shards, contents)
         window = window or (by_index.WINDOW if self._catalog else by_scan.WINDOW)
         self._order = Order(shuffle, window, seed, epoch_size, exact)
-        self._exact = exact
+        self._exact, self._exif_transpose = exact, contents.exif_transpose
+        self._gives_rows = bool(self._catalog and contents.sources and contents.label)
         self._sequence: by_index.Sequence | None = None
 
     def __len__(self) -> int:
@@ -75,6 +77,10 @@ class Sharded(Transforming, Streams):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_sequence": None}
+
+    def _is_tabular(self) -> bool:
+        """It has no indices."""
+        return False
 
     def _stream_count(self, place: Place) -> int:
         if self._catalog:

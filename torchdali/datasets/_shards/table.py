@@ -46,6 +46,9 @@ class Table:
     def owners(self, rows: Any) -> Any:
         return self._starts.searchsorted(rows, "right") - 1
 
+    def are_plain(self, rows: Ints) -> bool:
+        return self.is_plain or bool((self._columns[rows, 1] >= 0).all())
+
     def plain(self, rows: Ints) -> tuple[list[Member], list[str], list[int]]:
         """Images, names and labels. A row that is not plain has an image of negative size."""
         paths = list(map(self._paths.__getitem__, self.owners(rows).tolist()))

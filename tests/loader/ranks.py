@@ -13,7 +13,7 @@ import torchdali as td
 from tests.helpers import small, train_recipe
 from tests.loader.resuming import on_cpu, stored
 from torchdali.cuda.reader import read_threads
-from torchdali.datasets._eval_sampler import EvalSampler
+from torchdali.datasets import EvalSampler
 from torchdali.media import indexer
 
 

@@ -9,7 +9,7 @@ from torch.utils import data
 from tests.helpers import assert_same, write_pictures
 from tests.loader.resuming import folder_loader, stored
 from tests.processes import torchrun
-from torchdali.datasets._eval_sampler import EvalSampler
+from torchdali.datasets import EvalSampler
 from torchdali.loader import options, state
 
 

@@ -8,7 +8,7 @@ SETUP := .venv/installed
 TEST_SETUP := .venv/installed-test
 endif
 
-.PHONY: demo test test-gpu fuzz lint csrc wheel test-install bench bench-install bench-recipes bench-video bench-labels
+.PHONY: demo test test-gpu fuzz lint csrc wheel test-install bench bench-install bench-recipes bench-video bench-labels bench-scale
 
 demo: $(SETUP)
 	$(PYTHON) -m torchdali demo $(if $(DATA),"$$DATA")
@@ -64,6 +64,9 @@ bench-recipes: $(TEST_SETUP)
 
 bench-video: $(SETUP)
 	$(PYTHON) -m benchmarks.video $(if $(DATA),"$$DATA")
+
+bench-scale: $(TEST_SETUP)
+	$(PYTHON) -m benchmarks.scale $(if $(DATA),"$$DATA")
 
 bench-labels: $(SETUP)
 	$(PYTHON) -m benchmarks.labels

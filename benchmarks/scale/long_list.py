@@ -40,7 +40,7 @@ def _write_listings(folder, images, counts):
 def _in_a_process(folder, form, count, device):
     command = [sys.executable, "-m", __spec__.name, folder, form, str(count), device]
     done = subprocess.run(
-        command, check=True, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1]
+        command, check=True, stdout=subprocess.PIPE, cwd=Path(__file__).parents[2]
     )
     return json.loads(done.stdout.splitlines()[-1])
 

@@ -65,10 +65,10 @@ def folder(workload):
     return {"folder": _epochs(workload, ours(ImageFolder(workload.root, recipe())))}
 
 
-def streaming(workload, workers=8):
+def streaming(workload):
     dataset = td.datasets.WebDataset(_shards(workload), recipe(), shuffle=True)
-    loader = td.DataLoader(dataset, BATCH, num_workers=workers, pin_memory=True)
-    return {f"WebDataset, {workers} workers": _epochs(workload, loader)}
+    loader = td.DataLoader(dataset, BATCH, num_workers=8, pin_memory=True)
+    return {"WebDataset": _epochs(workload, loader)}
 
 
 def indexed(workload):

@@ -1,0 +1,1 @@
+"""Shards, slow storage, long lists and long runs."""

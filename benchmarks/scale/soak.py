@@ -1,0 +1,62 @@
+"""Many epochs with bad files, in which nothing may grow and no sample may go astray."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+from torchvision import transforms as T
+
+import torchdali as td
+from benchmarks.measure import resident_megabytes, timed
+from benchmarks.workload import BATCH, recipe
+
+IMAGES = 10_000_000
+_BAD_EVERY = 1000
+_VALIDATION_SHARE = 0.1
+
+
+def _with_bad_files(root):
+    """Every path, with each thousandth empty, cut short, no image or missing in turn."""
+    paths, folder = sorted(root.glob("*/*")), root.with_name(f"{root.name}-bad")
+    folder.mkdir(exist_ok=True)
+    bad = np.arange(len(paths)) % _BAD_EVERY == 0
+    for number, at in enumerate(np.flatnonzero(bad).tolist()):
+        data, paths[at] = paths[at].read_bytes(), folder / f"{at}.jpg"
+        if (contents := (b"", data[: len(data) // 2], b"no image", None)[number % 4]) is not None:
+            paths[at].write_bytes(contents)
+    return paths, bad
+
+
+def _held():
+    free, total = torch.cuda.mem_get_info()
+    return {
+        "host_megabytes": resident_megabytes(),
+        "gpu_megabytes": (total - free) / 1e6,
+        "threads": len(os.listdir("/proc/self/task")),
+        "files": len(os.listdir("/proc/self/fd")),
+    }
+
+
+def soak(workload, images=IMAGES):
+    """A run is a training epoch and a validation epoch. Labels are the samples' indices."""
+    paths, bad = _with_bad_files(Path(workload.root))
+    cut = int(len(paths) * _VALIDATION_SHARE)
+    centre = T.Compose([T.Resize(256), T.CenterCrop(224), *recipe().transforms[2:]])
+    options = {"num_workers": 8, "pin_memory": True, "on_error": "skip"}
+    train = td.DataLoader(
+        td.datasets.ImageList(paths[cut:], None, recipe()), BATCH, True, **options
+    )
+    validation = td.DataLoader(td.datasets.ImageList(paths[:cut], None, centre), BATCH, **options)
+    astray = []
+
+    def both():
+        for loader, own in ((train, bad[cut:]), (validation, bad[:cut])):
+            seen = np.concatenate([labels.numpy().copy() for _, labels in loader])
+            astray.append(int((np.bincount(seen, minlength=len(own)) != ~own).sum()))
+        return len(paths)
+
+    runs = [timed(both) | _held() | {"astray": sum(astray)} for _ in range(images // len(paths))]
+    for run in runs[:: max(len(runs) // 10, 1)] + runs[-1:]:
+        print({name: round(value, 1) for name, value in run.items()})
+    return {"soak": runs}

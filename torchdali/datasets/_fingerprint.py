@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -15,9 +16,10 @@ from torchdali.datasets._streams import Streams
 from torchdali.datasets._tabular import Tabular
 
 _ROWS = 1024  # so many are looked at, evenly spaced
-# Where torchvision's datasets, ours and Hugging Face's keep what tells their samples apart.
+# Where torchvision's datasets and ours keep what tells their samples apart.
 _LISTS = "samples", "_samples", "paths", "_image_files", "ids"
-_VALUES = ("_fingerprint",)
+_ARROW_ROWS = 64  # fewer, since each may be a read from a disk
+_HUGGING_FACE = "datasets.arrow_dataset", "datasets.iterable_dataset"
 
 
 def length_of(sized: Any) -> int | None:
@@ -25,6 +27,10 @@ def length_of(sized: Any) -> int | None:
         return len(sized)
     except (TypeError, NotImplementedError):
         return None
+
+
+def is_hugging_face(dataset: Any) -> bool:
+    return any(kind.__module__ in _HUGGING_FACE for kind in type(dataset).__mro__)
 
 
 def description(dataset: Any) -> str:
@@ -50,14 +56,39 @@ def _traits(dataset: Any) -> Iterator[Any]:
         if length := len(dataset):
             _, names, targets = dataset._rows(_spaced(length))
             yield [_plain(row) for row in zip(names, targets, strict=True)]
-    elif not isinstance(dataset, IterableDataset):  # which may change its lists as it goes
+    elif isinstance(dataset, IterableDataset):
+        return  # it may change its lists as it goes
+    elif is_hugging_face(dataset):
+        yield from _arrow_rows(dataset)
+    else:
         own = getattr(dataset, "__dict__", {})
         yield from (_some_of(own[name]) for name in _LISTS if isinstance(own.get(name), list))
-        yield from (own[name] for name in _VALUES if isinstance(own.get(name), str))
 
 
-def _spaced(length: int) -> Any:
-    return np.arange(count := min(length, _ROWS)) * length // max(count, 1)
+def _arrow_rows(dataset: Any) -> Iterator[Any]:
+    """Its own `_fingerprint` covers the transform and the cache's path, and can be random."""
+    rows = _spaced(len(dataset), _ARROW_ROWS).tolist()
+    if dataset._indices is not None:
+        order = dataset._indices.column(0)
+        rows = [order[row].as_py() for row in rows]
+    for name in sorted(dataset.data.column_names):
+        column = dataset.data.column(name)
+        yield name, [_cell(column[row]) for row in rows]
+
+
+def _cell(scalar: Any) -> Any:
+    if not scalar.is_valid:
+        return None
+    if isinstance(scalar, Mapping):
+        return [_cell(part) for part in scalar.values()]
+    if "binary" in str(scalar.type) and hasattr(scalar, "as_buffer"):
+        buffer = memoryview(scalar.as_buffer())
+        return len(buffer), zlib.crc32(buffer[-256:])
+    return len(scalar) if hasattr(scalar, "__len__") else _plain(scalar.as_py())
+
+
+def _spaced(length: int, most: int = _ROWS) -> Any:
+    return np.arange(count := min(length, most)) * length // max(count, 1)
 
 
 def _some_of(items: Any) -> list[Any]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -12,17 +12,20 @@ import torch
 from torch.utils import data
 
 from torchdali.datasets._streams import Streams
-from torchdali.loader import options, state
+from torchdali.loader import lightning_resume, options, state
 from torchdali.loader.delivery import MAX_BAD_SHARE, Delivery
 from torchdali.loader.epoch import Epoch
 from torchdali.loader.explain import explain
 from torchdali.loader.fetch import Fetcher
+from torchdali.loader.handover import OPTIONS, PinMemory
 from torchdali.loader.job import Plain
+from torchdali.loader.lightning_calls import being_rebuilt, fit_calling
 from torchdali.loader.stats import Stats
 from torchdali.loader.workers import Workers
 
 T_co = TypeVar("T_co", covariant=True)
 _PIPES = data.IterDataPipe, data.MapDataPipe
+_POSITIONAL = list(inspect.signature(data.DataLoader.__init__).parameters)[2:]
 
 
 class DataLoader(data.DataLoader[T_co]):
@@ -45,6 +48,8 @@ class DataLoader(data.DataLoader[T_co]):
         cache_bytes: Its budget. The default is a quarter of the free memory.
     """
 
+    pin_memory: Any = PinMemory()
+
     def __init__(
         self,
         dataset: data.Dataset[T_co],
@@ -64,6 +69,9 @@ class DataLoader(data.DataLoader[T_co]):
         if not 0 <= max_bad_share <= 1:
             raise ValueError(f"max_bad_share={max_bad_share} must be between 0 and 1.")
         options.cache_for(cache, cache_bytes)
+        if (original := being_rebuilt(type(self))) is not None:
+            # Lightning passes its sampler's settings by name, beside the first call's positions.
+            args, kwargs = (), dict(zip(_POSITIONAL, args, strict=False)) | kwargs
         super().__init__(dataset, *args, **kwargs)
         self.device = device
         self.decoder = decoder
@@ -77,13 +85,18 @@ class DataLoader(data.DataLoader[T_co]):
         self._stats = Stats()
         self._workers: Workers | None = None  # only while they persist
         self._record = state.Record()
+        if original is not None:
+            self._stats = original._stats
+            for name, default in OPTIONS.items():  # it sees none behind a subclass's `**kwargs`
+                if getattr(self, name) == default:
+                    setattr(self, name, getattr(original, name))
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if isinstance(self.dataset, _PIPES):
             # torch shards and seeds these itself, and only if it sees them.
             deliver = Delivery(self._options(), self._stats)
             return map(lambda batch: deliver(Plain(batch, 0))[0].batch, super().__iter__())  # noqa: C417
-        return Epoch(self)
+        return lightning_resume.epoch(self, fit) if (fit := fit_calling(self)) else Epoch(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the epoch that keys the augmentations, and the sampler's if it has one."""
@@ -94,13 +107,16 @@ class DataLoader(data.DataLoader[T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands after the batches handed over so far, as small, plain data."""
+        if fit := fit_calling(self):
+            return lightning_resume.saved(self, fit)
         return state.saved(self)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from there, and restores the generators that it uses."""
-        # Lightning never exhausts an iterator, and would take an empty one for a whole epoch.
-        caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-        state.load(self, state_dict, closes_epoch=caller in ("lightning", "pytorch_lightning"))
+        if fit := fit_calling(self):
+            lightning_resume.load(self, fit, state_dict)
+        else:
+            state.load(self, state_dict)
         if isinstance(self.dataset, _PIPES):
             warnings.warn("A DataPipe cannot be resumed, so it starts again.", stacklevel=2)
 

@@ -13,12 +13,13 @@ from torch.utils.data import IterableDataset
 
 from torchdali.core.draws import epoch_key
 from torchdali.core.ranks import rank_and_count
+from torchdali.datasets._fingerprint import is_hugging_face
 from torchdali.datasets._streams import Place, Streams
 from torchdali.loader import generators
 from torchdali.loader.job import Task
 from torchdali.loader.order import Seed, indices_of, tasks_of
 from torchdali.loader.progress import Progress, check_of
-from torchdali.loader.state import stated_epochs
+from torchdali.loader.state import restate_epochs, stated_epochs
 from torchdali.loader.streams import Start
 
 if TYPE_CHECKING:
@@ -34,6 +35,10 @@ _OTHER_ORDER = (
     "The sampler does not give the order that it gave when the loader state was saved. Make it "
     "with the same settings and seed. Iterating again starts a new epoch."
 )
+
+
+class OtherOrderError(ValueError):
+    pass
 
 
 def _first(epochs: list[int | None]) -> int | None:
@@ -60,6 +65,8 @@ class Opening:
         """The loaded epoch, unless the script has since asked for another."""
         record = self._loader._record
         progress, record.resumed = record.resumed, None
+        if progress and record.keeps_epoch:
+            restate_epochs(self._loader, progress.stated)
         asked = _first(stated_epochs(self._loader))
         if progress is None or asked in (progress.epoch, _first(progress.stated)):
             return progress
@@ -73,6 +80,11 @@ class Opening:
 
     def _begin(self, seed: Seed | None) -> None:
         loader, record = self._loader, self._loader._record
+        if record.gave_cursors and is_hugging_face(loader.dataset):
+            # It would start every epoch from the state that it was given, in workers too.
+            loader.dataset.load_state_dict(None)  # type: ignore[attr-defined]
+            loader._workers = None
+        record.gave_cursors = False
         stated, before = stated_epochs(loader), generators.states_of(self._generators)
         indices, early = indices_of(loader), seed is not None
         seed = seed or Seed(loader.generator)
@@ -117,6 +129,7 @@ class Opening:
 
     def _resume(self, progress: Progress) -> None:
         loader, self.progress = self._loader, progress
+        loader._record.gave_cursors = any(cursor is not None for cursor in progress.cursors)
         self.key = epoch_key(progress.seed, self._rank, progress.epoch)
         # Users' own random code gets new numbers, not those of the epoch's first batches again.
         self.worker_seeds = torch.Generator(getattr(loader.generator, "device", "cpu"))
@@ -146,12 +159,12 @@ class Opening:
             if last.number == progress.tally.spare:
                 self.spare = last
         if last is None or last.number + 1 < progress.batches:
-            raise ValueError(_OTHER_ORDER)
+            raise OtherOrderError(_OTHER_ORDER)
         left += itertools.islice(self.tasks, 1)
         if left and generators.states_of(shared) != after_first:
             warnings.warn(_UNREPEATABLE, stacklevel=2)
         elif self._loader._record.is_own and check_of(last.indices) != progress.check:
-            raise ValueError(_OTHER_ORDER)
+            raise OtherOrderError(_OTHER_ORDER)
         self.tasks = itertools.chain(left, self.tasks)
 
     def _place(self) -> Place:

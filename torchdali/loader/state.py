@@ -15,7 +15,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from torchdali.core.ranks import rank_and_count
-from torchdali.datasets._fingerprint import description, fingerprint, length_of
+from torchdali.datasets._fingerprint import description, fingerprint
 from torchdali.datasets._streams import Streams
 from torchdali.loader import generators
 from torchdali.loader.order import Seed
@@ -23,6 +23,7 @@ from torchdali.loader.progress import Progress, Tally, Tracker
 
 if TYPE_CHECKING:
     from torchdali.loader.data_loader import DataLoader
+    from torchdali.loader.trail import Trail
 
 VERSION = 1
 _AFRESH = "Make the loader as it was then, or leave the state out and start with a new epoch."
@@ -44,6 +45,10 @@ class Record:
         self.resumed: Progress | None = None  # loaded, and not taken up yet
         self.resumed_seed: Seed | None = None
         self.is_own = True  # whether this rank saved that
+        self.keeps_epoch = False  # whether it goes on even if another epoch is set meanwhile
+        self.gave_cursors = False  # whether an iterable dataset has been given a state of its own
+        self.trail: Trail | None = None  # only under a framework
+        self.steps_before: int | None = None  # Lightning's, when the trail began
 
 
 def _epoch_of(sampler: Any) -> Any:
@@ -84,9 +89,10 @@ def _epoch_as_data(loader: DataLoader[Any], progress: Progress) -> dict[str, Any
     return copy.deepcopy(data)
 
 
-def saved(loader: DataLoader[Any]) -> dict[str, Any]:
+def saved(loader: DataLoader[Any], place: Progress | None = None) -> dict[str, Any]:
+    """`place` is an earlier one than the loader's own."""
     record, (rank, ranks) = loader._record, rank_and_count()
-    progress = record.resumed or (record.tracker and record.tracker.progress())
+    progress = record.resumed or place or (record.tracker and record.tracker.progress())
     now = generators.states_of(kept(loader, generators.generators_of(loader)))
     if seed := record.resumed_seed or record.next_seed:
         now["next_seed"] = generators.state_of(seed.replay)
@@ -172,10 +178,10 @@ def _refuse_another(loader: DataLoader[Any], state: _State) -> None:
             raise ValueError(f"The loader state is from {what.format(then)}, not {own}. {_AFRESH}")
 
 
-def load(loader: DataLoader[Any], data: Any, closes_epoch: bool) -> None:
-    """`closes_epoch` takes an epoch whose last batch was handed over for one that has ended."""
+def load(loader: DataLoader[Any], data: Any, closes_epoch: bool = False) -> None:
+    """`closes_epoch` takes an epoch under way for one that has ended."""
     state, record, rank = _parsed(loader, data), loader._record, rank_and_count()[0]
-    if closes_epoch and state.epoch and state.epoch.batches == length_of(loader):
+    if closes_epoch:
         state.epoch = None
     _refuse_another(loader, state)
     progress: Progress | None = state.epoch
@@ -191,9 +197,12 @@ def load(loader: DataLoader[Any], data: Any, closes_epoch: bool) -> None:
         if losses:
             text = _OTHER_RANK.format(rank=rank, saved=state.rank, loss=" and ".join(losses))
             warnings.warn(text, stacklevel=3)
-    _restate_epochs(loader, progress.stated if progress else state.stated)
+    # The script may have said already at which epoch it goes on.
+    if record.epochs_begun or not any(stated_epochs(loader)):
+        restate_epochs(loader, progress.stated if progress else state.stated)
     record.resumed, record.resumed_seed = progress, None
-    record.tracker = record.next_seed = None
+    record.tracker = record.next_seed = record.trail = None
+    record.keeps_epoch = False
     record.epochs_begun = state.epochs_begun
     record.shared = set(generators.GLOBALS) & set(state.generators)
     if alike:
@@ -203,11 +212,8 @@ def load(loader: DataLoader[Any], data: Any, closes_epoch: bool) -> None:
             record.resumed_seed = Seed(drawn["next_seed"])
 
 
-def _restate_epochs(loader: DataLoader[Any], epochs: list[int | None]) -> None:
-    record = loader._record
-    if not record.epochs_begun and any(stated_epochs(loader)):
-        return  # the script has already said at which epoch it goes on
-    record.set_epoch = epochs[0]
+def restate_epochs(loader: DataLoader[Any], epochs: list[int | None]) -> None:
+    loader._record.set_epoch = epochs[0]
     for sampler, epoch in zip(loader._samplers(), epochs[1:], strict=False):
         if epoch is not None and _epoch_of(sampler) != epoch:
             if hasattr(sampler, "set_epoch"):

@@ -1,0 +1,54 @@
+import importlib
+import os
+import sys
+import types
+import warnings
+from unittest import mock
+
+import numpy as np
+
+from tests.processes import ROOT, python
+
+GPU = False  # that machine has no `datasets`; tests/frameworks runs the rest there
+
+_WITH_JAX = """
+import sys
+from tests.docs import _common
+globals().update(_common.names("cpu"))
+exec(sys.argv[1])
+assert pixels.shape[-1] == 3 and pixels.unsafe_buffer_pointer() == images.data_ptr()
+"""
+
+
+def set_up(names, request):
+    warnings.filterwarnings("ignore", module="lightning|torchmetrics")
+    (environment := mock.patch.dict(os.environ)).start()  # `seed_everything` writes there
+    request.addfinalizer(environment.stop)
+    request.addfinalizer(_reset_accelerate)
+    # JAX makes every later fork of its process warn. So NumPy stands in for it here, and `after`
+    # runs that block with JAX itself in another process.
+    monkeypatch = request.getfixturevalue("monkeypatch")
+    names["_stand_in"] = lambda: [
+        monkeypatch.setitem(sys.modules, name, module)
+        for name, module in {"jax": types.SimpleNamespace(numpy=np), "jax.numpy": np}.items()
+    ]
+
+
+def _reset_accelerate():
+    state = importlib.import_module("accelerate.state")
+    state.AcceleratorState._reset_state(reset_partial_state=True)
+    state.GradientState._reset_state()
+
+
+def before(code, names):
+    if "import jax" in code:
+        names["_stand_in"]()
+
+
+def after(code, names):
+    if "trainer.fit" in code:
+        assert names["trainer"].train_dataloader.stats()["batches"] == 6
+    if "import jax" in code:
+        environment = {"PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+        run = python("-c", _WITH_JAX, code, cwd=".", environment=environment)
+        assert run.returncode == 0, run.stderr

@@ -1,0 +1,152 @@
+import importlib
+import itertools
+import pickle
+import tarfile
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch.utils import data
+
+import torchdali as td
+from tests.frameworks.common import Stream, doubled, kernels_ran, numbered, paths_in, place_of
+from tests.helpers import assert_same, small
+from tests.processes import torchrun
+
+LINE = r"torchdali\.wrap\(accelerator\.prepare\(loader\)\)"
+
+
+@pytest.fixture
+def accelerate():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        module = importlib.import_module("accelerate")
+    yield module
+    module.state.AcceleratorState._reset_state(reset_partial_state=True)
+    module.state.GradientState._reset_state()
+
+
+@pytest.fixture
+def accelerator(accelerate):
+    return accelerate.Accelerator(gradient_accumulation_steps=2)
+
+
+def labels_of(loader):
+    return [labels.tolist() for _, labels in loader]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("kind", [numbered, Stream])
+def test_prepare_alone_warns_of_what_it_drops(accelerator, folder, kind, workers):
+    options = {"on_error": "skip", "batch_transform": doubled, "num_workers": workers}
+    prepared = accelerator.prepare(td.DataLoader(kind(folder, 4), 2, **options))
+    with pytest.warns(UserWarning, match=f"CPU and leaves out on_error, batch_transform.*{LINE}"):
+        assert labels_of(prepared) == [[0, 1], [2, 3]]
+
+
+def test_the_loader_itself_is_as_it_was(accelerator, folder):
+    loader = td.DataLoader(numbered(folder), 2, collate_fn=list)
+    prepared = accelerator.prepare(loader)
+    assert loader.collate_fn is prepared.collate_fn is td.wrap(prepared).collate_fn is list
+    assert loader.pin_memory is td.wrap(prepared).pin_memory is False
+    with pytest.warns(UserWarning, match=f"augments on the CPU. Write.*{LINE}"):
+        assert len(list(pickle.loads(pickle.dumps(prepared)))) == 6
+
+
+def test_wrap_brings_back_the_options_and_the_kernels(accelerator, folder, kernel_device):
+    dataset = td.datasets.ImageList(["missing.jpg", *paths_in(folder)[:5]], None, small())
+    options = {"on_error": "skip", "batch_transform": doubled, "device": kernel_device}
+    loader = td.DataLoader(dataset, 2, memory_format=torch.channels_last, **options)
+    wrapped = td.wrap(accelerator.prepare(loader))
+    assert accelerator.prepare(wrapped) is wrapped and len(wrapped) == 3
+    batches, syncs = [], []
+    for batch in wrapped:
+        with accelerator.accumulate():
+            batches.append(batch)
+            syncs.append(accelerator.sync_gradients)
+        assert {part.device.type for part in batch} == {accelerator.device.type}
+    assert syncs == [False, True, True] and not accelerator.gradient_state.in_dataloader
+    assert labels_of(batches) == [[2], [4, 6], [8, 10]]
+    assert batches[1][0].is_contiguous(memory_format=torch.channels_last)
+    assert wrapped.stats()["augmented"]["gpu"] >= 5 and not wrapped.stats()["augmented"]["cpu"]
+    assert_same(batches, list(loader))
+
+
+def test_a_prepared_loader_of_torchs_keeps_its_order(accelerate, folder, kernel_device):
+    settings = accelerate.DataLoaderConfiguration(use_seedable_sampler=True, data_seed=1)
+    accelerator = accelerate.Accelerator(dataloader_config=settings)
+    theirs, other = (accelerator.prepare(data.DataLoader(numbered(folder), 4, True)) for _ in "ab")
+    ours = td.wrap(td.wrap(other, device=kernel_device), move_all=False)
+    assert [labels_of(ours), labels_of(ours)] == [labels_of(theirs), labels_of(theirs)]
+    for loader in (ours, theirs):
+        loader.set_epoch(7)
+    assert labels_of(ours) == labels_of(theirs)
+    assert kernels_ran(ours, 36) and next(iter(ours))[1].is_cpu
+
+
+@pytest.mark.parametrize("wrapped_first", [False, True])
+def test_skip_first_batches(accelerator, folder, wrapped_first):
+    loader = td.DataLoader(numbered(folder, 6), 2, device="cpu", batch_transform=doubled)
+    prepared = accelerator.prepare(loader)
+    skipping = accelerator.skip_first_batches(td.wrap(prepared) if wrapped_first else prepared, 1)
+    ends = [
+        (labels.tolist(), accelerator.gradient_state.end_of_dataloader)
+        for _, labels in td.wrap(skipping)
+    ]
+    assert ends == [([4, 6], False), ([8, 10], True)]
+    with pytest.warns(UserWarning, match="leaves out device, batch_transform.*skip_first_batches"):
+        list(skipping)
+
+
+@pytest.mark.parametrize("kind", [numbered, Stream])
+@pytest.mark.parametrize("taken", [1, 2, 3, 4])
+def test_save_state_resumes_exactly(accelerate, folder, tmp_path, kind, taken):
+    def start(seed):
+        torch.manual_seed(seed)
+        accelerator = accelerate.Accelerator()
+        loader = td.DataLoader(kind(folder, 6), 2, kind is numbered, device="cpu")
+        accelerator.register_for_checkpointing(loader := td.wrap(accelerator.prepare(loader)))
+        return accelerator, loader
+
+    accelerator, loader = start(0)
+    list(loader)
+    list(itertools.islice(batches := iter(loader), taken))
+    accelerator.save_state(tmp_path / "state")
+    expected = [*batches, *loader] if taken < 4 else [*loader, *loader]
+    accelerator, loader = start(1)
+    accelerator.load_state(tmp_path / "state")
+    assert_same([*loader, *loader], expected)
+
+
+def test_what_a_subclass_adds_is_still_reported(accelerator):
+    class Moving(td.DataLoader):
+        def __iter__(self):
+            yield from super().__iter__()
+
+    with pytest.warns(UserWarning, match=r"leaves out what Moving\.__iter__ adds"):
+        td.wrap(accelerator.prepare(Moving(range(3))))
+
+
+def test_two_ranks(folder, tmp_path, kernel_device, request):
+    (shards := tmp_path / "shards").mkdir()
+    for number, path in enumerate(paths_in(folder)):
+        (label := tmp_path / "label").write_text(str(number))
+        with tarfile.open(shards / f"{number % 2}.tar", "a") as archive:
+            archive.add(path, f"{number}.jpg")
+            archive.add(label, f"{number}.cls")
+    run = torchrun(
+        "-m", "tests.frameworks.accelerated", folder, shards, tmp_path, place_of(request)
+    )
+    assert run.returncode == 0, run.stderr
+    ranks = [torch.load(tmp_path / f"{rank}.pt") for rank in range(2)]
+    for rank in ranks:
+        for steps in rank["ours"]:
+            _, gathered, syncs = zip(*steps, strict=True)
+            assert sorted(itertools.chain(*gathered)) == list(range(0, 22, 2))
+            assert syncs == (False, True, True)
+        assert rank["ours"][0] != rank["ours"][1]
+        assert len(rank["resumed"][0]) == 5
+        assert_same(*rank["resumed"])
+    for name in ("dispatched", "undispatched", "shards", "undispatched shards"):
+        assert sorted(np.ravel([rank[name] for rank in ranks])) == list(range(12)), name

@@ -1,0 +1,111 @@
+"""The GPU machine has no `datasets`, so the kernels are the emulated ones."""
+
+import importlib
+import itertools
+from pathlib import Path
+
+import pytest
+import torch
+
+import torchdali as td
+from tests import emulation
+from tests.frameworks.common import kernels_ran, paths_in
+from tests.helpers import assert_same, small, train_recipe
+from tests.loader.resuming import stored
+from tests.processes import python
+from torchdali.datasets._fingerprint import fingerprint
+
+
+@pytest.fixture
+def kernels(monkeypatch, host_gpu):
+    emulation.emulate(monkeypatch, host_gpu)
+
+
+def table(images):
+    datasets = importlib.import_module("datasets")
+    dataset = datasets.Dataset.from_dict({"image": images, "label": list(range(len(images)))})
+    return dataset.cast_column("image", datasets.Image(decode=False))
+
+
+def embedded(paths):
+    return [{"bytes": Path(path).read_bytes(), "path": Path(path).name} for path in paths]
+
+
+def mapped(dataset, transform):
+    deferred = td.defer(transform)
+    return dataset.with_transform(
+        lambda rows: {**rows, "image": [deferred(td.EncodedImage(x)) for x in rows["image"]]}
+    )
+
+
+def streamed(dataset, transform):
+    deferred = td.defer(transform)
+    rows = dataset.to_iterable_dataset(num_shards=2)
+    return rows.map(lambda row: {"image": deferred(td.EncodedImage(row["image"]))})
+
+
+each_kind = pytest.mark.parametrize("kind", [mapped, streamed])
+
+
+@each_kind
+@pytest.mark.parametrize(("cells", "workers"), [(list, 0), (embedded, 2)])
+def test_the_kernels_give_torchs_batches(folder, kernels, kind, cells, workers):
+    dataset = kind(table(cells(paths_in(folder))), small())
+    loader = td.DataLoader(dataset, 3, num_workers=workers)
+    assert_same(list(loader), list(torch.utils.data.DataLoader(dataset, 3, num_workers=workers)))
+    assert kernels_ran(loader, 12)
+
+
+@each_kind
+def test_each_sample_has_its_own_draws(folder, kernels, kind):
+    dataset = kind(table(embedded(paths_in(folder)[:1] * 8)), train_recipe(size=16))
+    torch.manual_seed(0)
+    loader = td.DataLoader(dataset, 4)
+    assert len(torch.cat([batch["image"] for batch in [*loader, *loader]]).unique(dim=0)) == 16
+
+
+@each_kind
+def test_a_bad_image_is_named_or_skipped(folder, kernels, kind):
+    cells = embedded(paths_in(folder)[:4])
+    cells[1] = {"bytes": b"no image", "path": "bad.jpg"}
+    dataset = kind(table(cells), small())
+    with pytest.raises(td.DecodeError, match=r"bad\.jpg"):
+        list(td.DataLoader(dataset, 4))
+    assert next(iter(td.DataLoader(dataset, 4, on_error="skip")))["label"].tolist() == [0, 2, 3]
+
+
+@each_kind
+@pytest.mark.parametrize("workers", [0, 2])
+def test_it_resumes_and_the_next_epoch_is_whole(folder, kernels, kind, workers):
+    def make():
+        dataset = kind(table(embedded(paths_in(folder))), train_recipe(size=8))
+        options = {"num_workers": workers, "persistent_workers": workers > 0}
+        return td.DataLoader(dataset, 2, kind is mapped, **options)
+
+    list(itertools.islice(batches := iter(loader := make()), 3))
+    state, expected = stored(loader), [*batches, *loader]
+    (loader := make()).load_state_dict(state)
+    assert len(expected) == 9
+    assert_same([*loader, *loader], expected)
+
+
+def test_the_fingerprint_is_of_the_rows(folder):
+    cells = embedded(paths_in(folder))
+    dataset = table(cells)
+    unhashable = dataset.with_transform(lambda rows, unpicklable=(cell for cell in cells): rows)
+    assert fingerprint(unhashable) == fingerprint(dataset) == fingerprint(mapped(dataset, small()))
+    nameless = [{**cell, "path": None} for cell in cells]
+    others = [dataset.shuffle(seed=0), dataset.shuffle(seed=1), table(cells[::-1])]
+    others += [table(nameless), table(nameless[::-1]), dataset.select(range(6))]
+    others += [dataset.select(range(6, 12)), table(paths_in(folder))]
+    assert len(set(map(fingerprint, [dataset, *others]))) == 9
+
+
+def test_the_fingerprint_is_the_same_in_another_process(folder, tmp_path):
+    dataset = table(embedded(paths_in(folder))).shuffle(seed=0)
+    dataset.save_to_disk(tmp_path / "saved")
+    code = (
+        "import sys, datasets; from torchdali.datasets._fingerprint import fingerprint; "
+        "print(fingerprint(datasets.load_from_disk(sys.argv[1]).with_transform(dict)))"
+    )
+    assert python("-c", code, tmp_path / "saved").stdout.strip() == fingerprint(dataset)

@@ -1,0 +1,173 @@
+import contextlib
+import importlib
+import re
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+import torchdali as td
+from tests.frameworks.common import Stream, doubled, kernels_ran, numbered, paths_in, place_of
+from tests.helpers import Deferring, assert_same, small
+from tests.processes import torchrun
+
+pytestmark = [
+    pytest.mark.filterwarnings(r"ignore:::(lightning|torchmetrics|pkg_resources)"),
+    pytest.mark.filterwarnings("ignore:.*LeafSpec"),
+]
+# Lightning's advice depends on the hardware, and some of it is attributed to its caller.
+on_any_machine = pytest.mark.filterwarnings("default")
+
+
+@pytest.fixture
+def lit():
+    return importlib.import_module("tests.frameworks.lit")
+
+
+@contextlib.contextmanager
+def warns(pattern):
+    """pytest's would raise Lightning's own warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", f".*{pattern}")
+        yield
+    assert any(re.search(pattern, str(one.message)) for one in caught)
+
+
+def maker(dataset, device="cpu", **options):
+    shuffle = not isinstance(dataset, Stream)
+    return lambda: td.DataLoader(dataset, 2, **{"shuffle": shuffle, "device": device, **options})
+
+
+def assert_each_resumes(lit, make, work, **options):
+    whole = lit.fit(make, work, **options)
+    assert len(whole.saved) > 2 * len(whole.seen) > 0
+    for path, count in whole.saved:
+        if count < len(whole.seen):
+            rest = lit.fit(make, None, path, seed=1, **options).seen
+            assert len(rest) == len(whole.seen) - count, path.name
+            for ours, expected in zip(rest, whole.seen[count:], strict=True):
+                assert all(map(torch.equal, ours, expected)), path.name
+
+
+@pytest.mark.parametrize("validates", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (numbered, {"max_epochs": 3}),
+        (numbered, {"max_epochs": -1, "max_steps": 8}),
+        (numbered, {"limit_train_batches": 2}),
+        (numbered, {"reload_dataloaders_every_n_epochs": 1}),
+        (numbered, {"val_check_interval": 2}),
+        (Stream, {}),
+    ],
+    ids=["epochs", "steps", "limited", "reloaded", "often", "no length"],
+)
+def test_each_checkpoint_resumes_exactly(lit, folder, tmp_path, kind, options, validates):
+    validation = td.DataLoader(numbered(folder, 2), 2, device="cpu") if validates else None
+    options = {"max_epochs": 2, "validation": validation, **options}
+    assert_each_resumes(lit, maker(kind(folder, 6)), tmp_path, **options)
+
+
+def test_two_training_loaders_resume(lit, folder, tmp_path):
+    makers = maker(numbered(folder, 6)), maker(numbered(folder, 6), num_workers=1)
+    validation = td.DataLoader(numbered(folder, 2), 2, num_workers=1, device="cpu")
+    options = {"max_epochs": 2, "validation": [validation, validation]}
+    assert_each_resumes(lit, lambda: [make() for make in makers], tmp_path, **options)
+
+
+@on_any_machine
+def test_the_kernels_run_and_resume(lit, folder, tmp_path, kernel_device):
+    make = maker(numbered(folder, 4), kernel_device, num_workers=1)
+    options = {"accelerator": "auto", "max_epochs": 2}
+    assert_each_resumes(lit, make, tmp_path, **options)
+    assert kernels_ran(lit.fit(make, **options).trainer.train_dataloader, 8)
+
+
+def test_the_order_is_that_of_torchs_loader(lit, folder):
+    dataset = td.datasets.ImageList(paths_in(folder), None, small())
+    theirs = lit.fit(lambda: torch.utils.data.DataLoader(dataset, 2, True))
+    assert_same(lit.fit(maker(dataset)).seen, theirs.seen)
+
+
+@pytest.mark.parametrize("kind", [numbered, Stream])
+@pytest.mark.parametrize("steps", [2, 3])
+def test_a_run_stopped_by_max_steps_goes_on(lit, folder, tmp_path, kind, steps):
+    make, path = maker(kind(folder, 6)), tmp_path / "last.ckpt"
+    lit.fit(make, max_epochs=-1, max_steps=steps).trainer.save_checkpoint(path)
+    rest = lit.fit(make, None, path, seed=1, max_epochs=-1, max_steps=8).seen
+    assert_same(rest, lit.fit(make, max_epochs=-1, max_steps=8).seen[steps:])
+
+
+@pytest.mark.parametrize(("name", "left"), [("step-1", 5), ("step-3", 3), ("epoch-3", 3)])
+def test_a_checkpoint_without_our_state_loads(lit, folder, tmp_path, name, left):
+    make, path = maker(numbered(folder, 6)), tmp_path / f"{name}.ckpt"
+    lit.fit(make, tmp_path, max_epochs=1)
+    checkpoint = torch.load(path, weights_only=True)
+    del checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]
+    torch.save(checkpoint, path)
+    assert len(lit.fit(make, None, path, max_epochs=2).seen) == left
+
+
+@pytest.mark.parametrize(
+    ("count", "shuffle", "cause"), [(8, True, "another data set"), (6, False, "the order")]
+)
+def test_a_state_that_does_not_fit_is_left_out(lit, folder, tmp_path, count, shuffle, cause):
+    lit.fit(maker(numbered(folder, 6)), tmp_path, max_epochs=1)
+    other = maker(numbered(folder, count), shuffle=shuffle)
+    with warns(f"starts an epoch anew.*{cause}"):
+        model = lit.fit(other, None, tmp_path / "step-2.ckpt", max_epochs=2)
+    assert len(model.seen) == count - 2
+    assert len(lit.fit(other, None, tmp_path / "epoch-3.ckpt", max_epochs=2).seen) == count // 2
+
+
+def test_a_datasets_own_state_cannot_spoil_a_checkpoint(lit, folder, tmp_path):
+    class Stateful(Stream):
+        def state_dict(self):
+            return {"order": np.arange(3)}
+
+        def load_state_dict(self, state):
+            raise AssertionError("weights_only cannot have loaded it")
+
+    assert_each_resumes(lit, maker(Stateful(folder)), tmp_path, max_epochs=1)
+
+
+def test_a_state_that_cannot_be_made_does_not_stop_the_run(lit, folder, tmp_path):
+    class Unlisted(list):
+        def __getitem__(self, index):
+            raise LookupError("not here")
+
+    dataset = Deferring(paths_in(folder)[:4], small())
+    dataset.ids = Unlisted([0])
+    loader = td.DataLoader(dataset, 2, device="cpu")
+    with warns("has no loader state.*not here"):
+        assert len(lit.fit(lambda: loader, tmp_path, max_epochs=1).seen) == 2
+    assert len(lit.fit(lambda: loader, None, tmp_path / "epoch-2.ckpt", max_epochs=2).seen) == 2
+
+
+@pytest.mark.parametrize("in_hook", [False, True])
+@on_any_machine
+def test_predict_keeps_the_options_and_knows_the_indices(lit, folder, kernel_device, in_hook):
+    def make():
+        return lit.Subclass(numbered(folder, 5), 2, device=kernel_device, batch_transform=doubled)
+
+    outside, writer = make(), lit.Indices("epoch")
+    trainer = lit.trainer(accelerator="auto", callbacks=writer)
+    assert trainer.predict(lit.Model(make if in_hook else lambda: outside)) == [[0, 2], [4, 6], [8]]
+    assert writer.indices == [[0, 1], [2, 3], [4]]
+    assert kernels_ran(trainer.predict_dataloaders, 5)
+
+
+def test_two_ranks(folder, tmp_path, kernel_device, request):
+    run = torchrun("-m", "tests.frameworks.lit", folder, tmp_path, place_of(request))
+    assert run.returncode == 0, run.stderr
+    ranks = [torch.load(tmp_path / f"{rank}.pt") for rank in range(2)]
+    for first, second in zip(*(rank["injected"] for rank in ranks), strict=True):
+        epochs = [np.ravel(first[at : at + 3] + second[at : at + 3]).tolist() for at in (0, 3)]
+        assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(0, 24, 2))
+        assert epochs[0] != epochs[1]
+    for number, rank in enumerate(ranks):
+        assert rank["validated"] == list(range(number, 11, 2)) * 3
+        assert np.concatenate(rank["predicted"]).tolist() == list(range(2 * number, 22, 4))
+        for name, rest in rank["resumed"].items():
+            assert_same(rest, rank["whole"][int(name[-1]) :])

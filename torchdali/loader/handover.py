@@ -1,0 +1,81 @@
+"""Getting a loader's options through Accelerate, which rebuilds it as a plain one of torch's.
+
+Only torch's arguments are copied. Of those, `pin_memory` is looked at when iteration starts, in the
+main process, and not before. So what Accelerate reads there carries the options for `wrap`, and
+warns if the plain loader is used in its place.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from typing import Any
+
+from torchdali.datasets._streams import Streams
+from torchdali.loader.delivery import MAX_BAD_SHARE
+
+ACCELERATE = "accelerate.data_loader"
+OPTIONS: dict[str, Any] = {  # ours, with their defaults
+    "device": None,
+    "decoder": "auto",
+    "on_error": "raise",
+    "max_bad_share": MAX_BAD_SHARE,
+    "memory_format": None,
+    "move_all": False,
+    "batch_transform": None,
+    "cache": None,
+    "cache_bytes": None,
+}
+
+
+class Handover:
+    """Stands for the value of `pin_memory`."""
+
+    def __init__(self, loader: Any) -> None:
+        self.pin_memory = bool(vars(loader)["pin_memory"])
+        self.options = {name: getattr(loader, name) for name in OPTIONS}
+        self.kind = type(loader)
+        self.prepared = getattr(loader, "_prepared", None)
+        self.epoch = loader._record.set_epoch
+        self._splits_itself = isinstance(loader.dataset, Streams)
+        self._has_warned = False
+
+    def __bool__(self) -> bool:
+        if not self._has_warned:
+            warnings.warn(self._warning(), stacklevel=2)
+            self._has_warned = True
+        return self.pin_memory
+
+    def __eq__(self, other: object) -> bool:
+        return other == self.pin_memory
+
+    def __hash__(self) -> int:
+        return hash(self.pin_memory)
+
+    def __repr__(self) -> str:
+        return repr(self.pin_memory)
+
+    def _warning(self) -> str:
+        lost = [name for name, value in self.options.items() if value != OPTIONS[name]]
+        return (
+            "Accelerate has rebuilt this torchdali loader as a plain one, which decodes and "
+            f"augments on the CPU{' and leaves out ' if lost else ''}{', '.join(lost)}. "
+            + "Shards are split by rank already, so several processes also lose samples. "
+            * self._splits_itself
+            + "Write `loader = torchdali.wrap(accelerator.prepare(loader))`, and wrap the result "
+            "of `skip_first_batches` too."
+        )
+
+
+class PinMemory:
+    """The attribute. Its value stays in `vars(loader)`, where Lightning looks for it."""
+
+    def __get__(self, loader: Any, owner: type | None = None) -> Any:
+        if loader is None:
+            return self
+        if sys._getframe(1).f_globals.get("__name__") == ACCELERATE:
+            return Handover(loader)
+        return vars(loader)["pin_memory"]
+
+    def __set__(self, loader: Any, value: Any) -> None:
+        vars(loader)["pin_memory"] = value.pin_memory if isinstance(value, Handover) else value

@@ -1,0 +1,129 @@
+"""Our loader beneath the iteration of one that Accelerate has prepared.
+
+That iteration keeps the ranks' shuffles alike, places batches, and tells `accumulate` and
+`gather_for_metrics` of the last batch. It runs here as it is, with our batches for torch's.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch.utils import data
+
+from torchdali.datasets._streams import Streams
+from torchdali.loader import state
+from torchdali.loader.data_loader import DataLoader
+from torchdali.loader.handover import ACCELERATE
+from torchdali.loader.trail import Trail
+
+
+def is_prepared(loader: Any) -> bool:
+    kind = type(loader)
+    is_known = kind.__name__ in ("DataLoaderShard", "DataLoaderDispatcher")
+    return is_known and kind.__module__ == ACCELERATE and "base_dataloader" in vars(loader)
+
+
+def _dispatches(prepared: Any) -> bool:
+    return type(prepared).__name__ == "DataLoaderDispatcher"
+
+
+def split_once(prepared: Any, dataset: Any) -> tuple[Any, Any]:
+    """The two, less Accelerate's split among the ranks where none is needed."""
+    inner = dataset.dataset if type(dataset).__module__ == ACCELERATE else dataset
+    # A dispatcher also fails on an epoch that is resumed at its end.
+    is_alone = _dispatches(prepared) and prepared.state.num_processes == 1
+    if not is_alone and not isinstance(inner, Streams):
+        return prepared, dataset
+    undivided = sys.modules[ACCELERATE].DataLoaderShard(
+        inner,
+        device=prepared.state.device if _dispatches(prepared) else prepared.device,
+        skip_batches=prepared.skip_batches,
+        _drop_last=True,  # so `gather_for_metrics` looks for no padding
+        _non_blocking=prepared._non_blocking,
+        batch_size=prepared.batch_size,
+    )
+    return undivided, inner
+
+
+class _Base:
+    """What Accelerate takes for torch's loader."""
+
+    def __init__(self, loader: PreparedLoader) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "state_dict":  # which it would call for each batch
+            raise AttributeError(name)
+        return getattr(self._loader, name)
+
+    def __len__(self) -> int:
+        return data.DataLoader.__len__(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        record = self._loader._record
+        batches = DataLoader.__iter__(self._loader)
+        trail = record.trail = Trail(record)
+        for batch in batches:
+            trail.note(record)
+            yield batch
+
+
+class PreparedLoader(DataLoader[Any]):
+    _is_accelerate_prepared = True  # so that a second `prepare` does not split it again
+    _prepared: Any
+    _places_batches: bool
+
+    def _adopt(self, prepared: Any, epoch: int, places_batches: bool) -> None:
+        self._prepared, self._places_batches = prepared, places_batches
+        self._record.set_epoch = epoch
+
+    def _driver(self) -> Any:
+        """A copy, so that the prepared loader stays as it was."""
+        driver = object.__new__(type(self._prepared))
+        vars(driver).update(vars(self._prepared), base_dataloader=_Base(self))
+        driver.iteration = self._record.set_epoch or 0
+        if not self._places_batches:
+            driver.device = None
+        return driver
+
+    def __len__(self) -> int:
+        return len(self._driver())
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        driver, record = self._driver(), self._record
+        epoch = driver.iteration
+        self.set_epoch(epoch)
+        try:
+            for batch in driver:
+                if trail := record.trail:
+                    trail.taken = trail.handed - (not driver.end_of_dataloader)
+                yield batch
+        finally:
+            driver.end()
+        record.set_epoch, record.trail = epoch + 1, None
+
+    @property
+    def total_batch_size(self) -> int:
+        return int(self._prepared.total_batch_size)
+
+    @property
+    def total_dataset_length(self) -> int:
+        return int(self._prepared.total_dataset_length)
+
+    def state_dict(self) -> dict[str, Any]:
+        self._refuse_dispatch()
+        trail = self._record.trail
+        return state.saved(self, trail.place() if trail else None)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._refuse_dispatch()
+        super().load_state_dict(state_dict)
+
+    def _refuse_dispatch(self) -> None:
+        if _dispatches(self._prepared):
+            raise RuntimeError(
+                "This loader has no state, since Accelerate deals out the batches of process 0. "
+                "Pass DataLoaderConfiguration(dispatch_batches=False) to the Accelerator."
+            )

@@ -69,6 +69,19 @@ def test_each_checkpoint_resumes_exactly(lit, folder, tmp_path, kind, options, v
     assert_each_resumes(lit, maker(kind(folder, 6)), tmp_path, **options)
 
 
+@pytest.mark.parametrize("kind", [numbered, Stream])
+@pytest.mark.parametrize("validates", [False, True])
+def test_a_run_resumed_from_a_last_step_resumes_again(lit, folder, tmp_path, kind, validates):
+    validation = td.DataLoader(numbered(folder, 2), 2, device="cpu") if validates else None
+    make = maker(kind(folder, 4))
+    whole = lit.fit(make, tmp_path, validation=validation).seen
+    second = lit.fit(make, tmp_path / "second", tmp_path / "step-2.ckpt", validation)
+    assert_same(second.seen, whole[2:])
+    for path, count in second.saved:
+        if count < 4:
+            assert_same(lit.fit(make, None, path, validation).seen, whole[2 + count :])
+
+
 def test_two_training_loaders_resume(lit, folder, tmp_path):
     makers = maker(numbered(folder, 6)), maker(numbered(folder, 6), num_workers=1)
     validation = td.DataLoader(numbered(folder, 2), 2, num_workers=1, device="cpu")

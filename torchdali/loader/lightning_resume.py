@@ -163,6 +163,17 @@ def epoch(loader: DataLoader[Any], fit: Fit) -> Iterator[Any]:
     return _Followed(loader, fit, resume)
 
 
+def _count_as_begun(loop: Any) -> None:
+    """Resumed from an epoch's last step, the loop does not count the next epoch as begun.
+
+    Every later checkpoint of that run would then repeat an epoch or leave one out.
+    """
+    epochs = loop.epoch_progress
+    if getattr(loop, "restarted_mid_epoch", False) and epochs.total.ready == epochs.total.processed:
+        epochs.increment_ready()
+        epochs.increment_started()
+
+
 class _Followed(Epoch):
     def __init__(self, loader: DataLoader[Any], fit: Fit, resume: _Resume | None) -> None:
         super().__init__(loader)
@@ -179,6 +190,8 @@ class _Followed(Epoch):
         if resume and resume.generator is not None and self._is_first:
             # A restarting loop may call `iter()` on a validation loader that it does not run.
             torch.set_rng_state(resume.generator)
+        if resume:
+            _count_as_begun(loop)
         try:
             batch = super().__next__()
         except OtherOrderError as error:

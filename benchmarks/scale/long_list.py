@@ -11,7 +11,6 @@ from pathlib import Path
 
 COUNTS = 1_400_000, 14_000_000
 FORMS = "generator", "list"
-_PATH_LENGTH = 50
 _BATCH = 256
 
 
@@ -28,9 +27,11 @@ def measure(device="cuda", counts=COUNTS):
 
 
 def _write_listings(folder, images, counts):
-    """Text files of a path a line. The paths are those of 1,000 hard links, over and over."""
-    names = [f"{number}.jpg".rjust(_PATH_LENGTH, "0") for number in range(1000)]
+    """Text files of a path a line. They are 1,000 hard links of 50 characters, over and over."""
+    classes = [f"n{number * 12_345_679 % 10**8:08}" for number in range(1, 1001)]
+    names = [f"imagenet21k_resized/{one}/{one}_{at:05}.JPEG" for at, one in enumerate(classes)]
     for name, image in zip(names, itertools.cycle(images)):
+        (folder / name).parent.mkdir(parents=True)
         os.link(image, folder / name)
     for count in counts:
         with open(folder / f"{count}.txt", "w") as file:

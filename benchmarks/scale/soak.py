@@ -56,7 +56,8 @@ def soak(workload, images=IMAGES):
             astray.append(int((np.bincount(seen, minlength=len(own)) != ~own).sum()))
         return len(paths)
 
-    runs = [timed(both) | _held() | {"astray": sum(astray)} for _ in range(images // len(paths))]
-    for run in runs[:: max(len(runs) // 10, 1)] + runs[-1:]:
-        print({name: round(value, 1) for name, value in run.items()})
+    runs = []
+    for number in range(images // len(paths)):
+        runs.append(timed(both) | _held() | {"astray": sum(astray)})
+        print(number, {name: round(value, 1) for name, value in runs[-1].items()}, flush=True)
     return {"soak": runs}

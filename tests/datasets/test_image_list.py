@@ -163,3 +163,11 @@ def test_a_path_takes_little_more_than_its_letters(monkeypatch):
         vars(dataset._packed_list)[name] for name in ("_text", "_edges", "labels")
     )
     assert sum(memoryview(one).nbytes for one in (text, edges, labels)) < 64 * count
+
+
+@hypothesis.given(texts, st.lists(texts, min_size=1, max_size=12), st.integers(1, 6))
+def test_paths_with_a_common_start_come_back_whole(stem, rests, chunk):
+    paths = [rest if len(rest) == 5 else stem + rest for rest in rests]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_packed_list, "_CHUNK", chunk)
+        assert [path for path, _ in ImageList(paths).samples] == paths

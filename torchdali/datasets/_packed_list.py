@@ -21,6 +21,7 @@ from torchdali.core.draws import Ints
 
 _CHUNK = 4096  # small enough to stay in the processor's cache
 _CODEC = "utf-8", "surrogatepass"  # which gives any string back as it was
+_NOT_UTF8 = 0xFF
 
 
 def _chunks(values: Iterable[Any]) -> Iterator[list[Any]]:
@@ -50,22 +51,53 @@ class _Pile:
         return np.frombuffer(self._memory, np.uint8, self.size).view(dtype)
 
 
-def _packed(paths: Iterable[Any]) -> tuple[npt.NDArray[np.uint8], Ints]:
-    """Each path with a NUL after it, and the edges between them."""
-    texts, edges = _Pile(), _Pile()
+def _encoded(paths: list[Any]) -> tuple[bytearray, Ints]:
+    """Each path with a NUL after it, and where each ends."""
+    try:
+        joined = "\0".join(paths)
+    except TypeError:
+        joined = "\0".join(paths := list(map(os.fsdecode, paths)))
+    text = bytearray(joined, *_CODEC)
+    text.append(0)
+    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == 0) + 1
+    if len(ends) != len(paths):  # one has a NUL of its own
+        ends = np.cumsum([len(path.encode(*_CODEC)) + 1 for path in paths])
+    return text, ends
+
+
+def _without_stem(text: bytearray, ends: Ints) -> tuple[bytes, Any, Ints]:
+    """What all the paths start with, and the two arguments without that."""
+    starts = np.concatenate([[0], ends[:-1]])
+    width = int((ends - starts).min()) - 1
+    for some in starts[::64], starts:  # a few rule out most of it, which is quicker
+        if width:
+            heads = _windows(text, width)[some].tobytes()
+            if heads != heads[:width] * len(some):
+                table = np.frombuffer(heads, np.uint8).reshape(-1, width)
+                width = int((table == table[0]).all(0).argmin())
+    if not (stem := bytes(text[:width])):
+        return stem, text, ends
+    _windows(text, width)[starts] = bytes([_NOT_UTF8]) * width
+    letters = np.frombuffer(text, np.uint8)
+    return stem, letters[letters != _NOT_UTF8].data, ends - np.arange(1, len(ends) + 1) * width
+
+
+def _windows(text: bytearray, width: int) -> npt.NDArray[Any]:
+    """A view whose item at each place is the `width` bytes that start there."""
+    return np.ndarray(len(text) - width, f"V{width}", text, strides=1)
+
+
+def _packed(paths: Iterable[Any]) -> tuple[list[bytes], npt.NDArray[np.uint8], Any]:
+    """Each chunk's stem, each path without that and with a NUL after it, and their edges."""
+    stems, texts, edges = [], _Pile(), _Pile()
     edges.add(bytes(8))
     for chunk in _chunks(paths):
-        try:
-            joined = "\0".join(chunk)
-        except TypeError:
-            joined = "\0".join(chunk := list(map(os.fsdecode, chunk)))
-        text = joined.encode(*_CODEC) + b"\0"
-        ends = np.flatnonzero(np.frombuffer(text, np.uint8) == 0) + 1
-        if len(ends) != len(chunk):  # one has a NUL of its own
-            ends = np.cumsum([len(path.encode(*_CODEC)) + 1 for path in chunk])
+        stem, text, ends = _without_stem(*_encoded(chunk))
+        stems.append(stem)
         edges.add((ends + texts.size).tobytes())
         texts.add(text)
-    return texts.finished(np.uint8), edges.finished(np.int64)
+    dtype = np.uint32 if texts.size < 1 << 32 else np.int64
+    return stems, texts.finished(np.uint8), edges.finished(np.int64).astype(dtype, copy=False)
 
 
 class PackedList:
@@ -73,7 +105,7 @@ class PackedList:
 
     def __init__(self, paths: Iterable[Any], labels: Iterable[Any] | None, root: Any) -> None:
         self._prefix = os.path.join(root or "", "")
-        self._text, self._edges = _packed(paths)
+        self._stems, self._text, self._edges = _packed(paths)
         self.labels = range(len(self)) if labels is None else _compact(labels)
 
     def __len__(self) -> int:
@@ -83,15 +115,16 @@ class PackedList:
         index, count = operator.index(index), len(self)
         if not -count <= index < count:
             raise IndexError(f"index {index} is out of range for a list of {count} images")
-        return self._path(*self._edges[index % count :][:2].tolist()), self.labels[index]
-
-    def _path(self, start: int, end: int) -> str:
-        path = self._text[start : end - 1].tobytes().decode(*_CODEC)
-        return path if path[:1] == "/" else self._prefix + path
+        return self._paths(np.array([index % count]))[0], self.labels[index]
 
     def _paths(self, indices: Ints) -> list[str]:
-        starts, ends = self._edges[indices].tolist(), self._edges[indices + 1].tolist()
-        return list(map(self._path, starts, ends))
+        columns = indices // _CHUNK, self._edges[indices], self._edges[indices + 1] - 1
+        stems, text, prefix = self._stems, self._text.data, self._prefix
+        paths = [
+            (stems[chunk] + text[start:end]).decode("utf-8", "surrogatepass")
+            for chunk, start, end in zip(*(one.tolist() for one in columns), strict=True)
+        ]
+        return [path if path[:1] == "/" else prefix + path for path in paths] if prefix else paths
 
     def rows(self, indices: Ints) -> tuple[list[str], list[Any]]:
         """As they are in `samples`, if that has been made and perhaps changed."""

@@ -48,12 +48,14 @@ def _shuffled(sampler: RandomSampler, size: int, drop_last: bool) -> Iterator[li
     count, generator = sampler.num_samples, sampler.generator
     if generator is None:
         generator = torch.Generator().manual_seed(Seed(None).value)
-    order = torch.randperm(count, generator=generator).numpy(force=True)
+    dtype = torch.int32 if count < 1 << 31 else torch.int64
+    order = torch.randperm(count, generator=generator, dtype=dtype).numpy(force=True)
     whole = count - count % size
     for start in range(0, whole, size):
         yield order[start : start + size].tolist()
     if sampler.generator is not None:
-        torch.randperm(count, generator=generator)  # torch draws a second one, and uses none of it
+        # torch draws a second one, and uses none of it.
+        torch.randperm(count, generator=generator, dtype=dtype)
     if whole < count and not drop_last:
         yield order[whole:].tolist()
 

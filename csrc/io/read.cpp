@@ -1,5 +1,6 @@
 // Reads a batch of files into one buffer and finds out what each is.
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,8 +12,6 @@
 #include <cstring>
 #include <memory>
 #include <mutex>
-#include <system_error>
-#include <thread>
 
 #include "jpeg/header.h"
 #include "portable.h"
@@ -136,6 +135,27 @@ class Batch {
   std::condition_variable all_done_;
 };
 
+// glibc keeps 40 MB of stacks for reuse, and maps and unmaps any others at each call.
+constexpr size_t kStackBytes = 1 << 20;
+
+bool start_thread(const std::shared_ptr<Batch>& batch, size_t stack_bytes) {
+  using Held = std::shared_ptr<Batch>;
+  const auto work = [](void* held) -> void* {
+    (*std::unique_ptr<Held>(static_cast<Held*>(held)))->work();
+    return nullptr;
+  };
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  if (stack_bytes) pthread_attr_setstacksize(&attributes, stack_bytes);
+  pthread_t thread;
+  Held* held = new Held(batch);
+  const bool started = pthread_create(&thread, &attributes, work, held) == 0;
+  if (!started) delete held;
+  pthread_attr_destroy(&attributes);
+  return started;
+}
+
 }  // namespace
 
 // The threads live for one call. Starting them is small against a batch, and nothing is left to
@@ -144,12 +164,11 @@ int64_t td_read(TdFile* files, int64_t count, uint8_t* buffer, int64_t capacity,
                 int64_t patience_milliseconds) {
   const auto batch = std::make_shared<Batch>(files, count, buffer, capacity);
   int64_t started = 0;
-  try {
-    for (; started < std::min(threads, count); ++started)
-      std::thread([batch] { batch->work(); }).detach();
-  } catch (const std::system_error&) {
-    // At the process's thread limit, the threads that did start share the work.
-  }
+  // A small stack is refused where libraries have much thread-local data. At the process's thread
+  // limit, the threads that did start share the work.
+  while (started < std::min(threads, count) &&
+         (start_thread(batch, kStackBytes) || start_thread(batch, 0)))
+    ++started;
   if (!started) batch->work();
   return batch->wait(std::chrono::milliseconds(patience_milliseconds));
 }

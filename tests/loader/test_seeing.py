@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torchvision import transforms as T
 
 import torchdali as td
 from tests.helpers import Deferring, as_is, assert_same, encode, picture, small
@@ -127,7 +128,7 @@ def test_slow_reads_get_more_threads(host_gpu):
     for nanoseconds in (5e6, 1e6, 5e4):
         own._adapt(torch.tensor([1e9] + [nanoseconds] * 15).long().numpy(), None)
         threads.append(own._threads)
-    assert threads == [50, 10, 5]
+    assert threads == [64, 13, 5]
 
 
 def stalls(index):
@@ -216,8 +217,10 @@ def test_a_batch_that_fails_half_way_is_not_made_twice(folder, kernel_device, mo
 
 @pytest.mark.gpu
 def test_a_full_gpu_raises_torchs_error_and_leaves_the_loader_usable(photo_paths):
-    dataset = td.datasets.ImageList(photo_paths, None, small())
-    expected = list(td.DataLoader(dataset, 50))
+    large = T.Compose([T.Resize((1024, 1024)), T.ToTensor()])  # so that no cached block will do
+    dataset = td.datasets.ImageList(photo_paths, None, large)
+    expected = [images[..., ::16, ::16].cpu() for images, _ in td.DataLoader(dataset, 50)]
+    torch.cuda.synchronize()
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(1e-6)
     try:
@@ -225,4 +228,4 @@ def test_a_full_gpu_raises_torchs_error_and_leaves_the_loader_usable(photo_paths
             next(batches := iter(td.DataLoader(dataset, 50)))
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert_same(list(batches), expected)
+    assert_same([images[..., ::16, ::16] for images, _ in batches], expected)

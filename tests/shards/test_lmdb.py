@@ -121,3 +121,19 @@ def test_a_missing_library_names_its_extra(mixed, monkeypatch):
     monkeypatch.setitem(sys.modules, "lmdb", None)
     with pytest.raises(ImportError, match=r"torchdali\[lmdb\]"):
         Lmdb(mixed)
+
+
+def test_a_state_knows_a_database_by_its_keys(tmp_path):
+    import lmdb
+
+    values = [datum(jpeg(one), one) for one in range(4)]
+    first, moved, other = (write_lmdb(tmp_path / name, values) for name in "abc")
+    with lmdb.open(str(other), 1 << 26, lock=False) as database:
+        with database.begin(write=True) as writing:
+            writing.put(b"renamed", writing.pop(b"00000000_"))
+    loaders = [td.DataLoader(Lmdb(one, small()), 2, device="cpu") for one in (first, moved, other)]
+    next(iter(loaders[0]))
+    loaders[1].load_state_dict(state := loaders[0].state_dict())
+    assert [labels.tolist() for _, labels in loaders[1]] == [[2, 3]]
+    with pytest.raises(ValueError, match="data set"):
+        loaders[2].load_state_dict(state)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,9 @@ from torchdali.native.abi import CONSTANTS
 class CachedReads:
     """Turns the files that the cache has into members of its memory. It must outlive the read."""
 
-    def __init__(self, cache: RamCache, items: list[Any], files: npt.NDArray[Any]) -> None:
+    def __init__(self, cache: RamCache, items: Sequence[Any], files: npt.NDArray[Any]) -> None:
         self._cache = cache
-        self._digests = digests_of(keys_of(items))
+        self._digests = digests_of(keys_of(list(items)))
         self._path = np.frombuffer(os.fsencode(cache.data_path) + b"\0", np.uint8)
         offsets, sizes = cache.places(self._digests)
         self.missed = offsets == 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from torchdali.cuda.cached_reads import CachedReads
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.work import Group, within_budget
 from torchdali.media import pillow
-from torchdali.media.member import Member
+from torchdali.media.member import Member, MemberColumns
 from torchdali.media.ram_cache import RamCache
 from torchdali.native.abi import CONSTANTS, STRUCTS, address, take
 
@@ -28,7 +28,7 @@ Files = npt.NDArray[Any]  # TdFile
 PATIENCE = 300.0  # seconds. NCCL gives up after 600, and names no file.
 # From the page cache more threads only cost CPU time, but slow storage needs many reads in flight.
 _MAX_READ_THREADS, _MAX_WAITING_THREADS = 5, 64
-_NANOSECONDS_A_THREAD = 100_000
+_NANOSECONDS_A_THREAD = 75_000
 _MAX_READ_BUFFER, _READ_BUFFER_A_CORE = 256 << 20, 64 << 20
 _USUAL_FILE_BYTES = 256 << 10
 
@@ -53,7 +53,7 @@ class Reader:
         self._buffer = torch.empty(0, device="cpu")
         self._most_bytes = min(_MAX_READ_BUFFER, cores * _READ_BUFFER_A_CORE)
         self._threads = self._usual_threads = read_threads(cores)
-        self._under_way: tuple[list[str], Ints, Files] | None = None
+        self._under_way: tuple[Sequence[str], Ints, Files] | None = None
 
     def parts(self, group: Group, layouts: Any, outcome: Outcome) -> Iterator[tuple[Ints, Files]]:
         """Rows whose pixels fit the budget, and their files. The next part may overwrite those.
@@ -131,12 +131,18 @@ def _measure_others(group: Group, rows: Ints, files: Files) -> None:
             files["room"][at] = min(3 * width * height, 1 << 40)
 
 
-def _point_at(items: list[Any], files: Files) -> Any:
+def _point_at(items: Sequence[Any], files: Files) -> Any:
     """Sets each file's source. The result holds those, and must outlive the read."""
     if isinstance(items[0], np.ndarray):
         files["source"] = [item.ctypes.data for item in items]
         files["source_size"] = [item.size for item in items]
         return items
+    if isinstance(items, MemberColumns):
+        used, owners = np.unique(items.owners, return_inverse=True)
+        paths = _point_at_paths([items.paths[at] for at in used.tolist()], files[: len(used)])
+        files["source"], files["source_size"] = files["source"][owners], CONSTANTS["MEMBER"]
+        files["member_offset"], files["member_size"] = items.offsets, items.sizes
+        return paths
     kinds = set(map(type, items))
     if Member not in kinds:
         files["source_size"] = CONSTANTS["PATH"]

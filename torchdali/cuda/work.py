@@ -28,8 +28,8 @@ class Group:
     recipe: Recipe
     encoded: bool  # items are paths or file bytes; else [H, W, C] arrays of uint8 or float32
     exif_transpose: bool
-    items: list[Any]
-    names: list[str]
+    items: Sequence[Any]
+    names: Sequence[str]
     slots: Ints  # of each one's first view; the other views have the slots after it
     keys: Keys
     # Clips have one. Their items are `EncodedClip`s or [T, H, W, C] arrays, all of one length.

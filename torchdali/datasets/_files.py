@@ -40,8 +40,8 @@ class Selection:
 
     folder: Folder | Table
     rows: Ints  # their places in the batch
-    sources: list[Any]  # paths or members
-    names: list[str]
+    sources: Sequence[Any]  # paths or members
+    names: Sequence[str]
     targets: Sequence[Any]
 
 

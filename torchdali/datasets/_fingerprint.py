@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
-from torchdali.datasets._streams import Streams
-from torchdali.datasets._tabular import Tabular
+from torchdali.datasets._folders import ImageList, samples_of
+from torchdali.datasets._identified import Identified
 
 _ROWS = 1024  # so many are looked at, evenly spaced
 # Where torchvision's datasets and ours keep what tells their samples apart.
@@ -45,17 +45,15 @@ def fingerprint(dataset: Any) -> str:
 
 def _traits(dataset: Any) -> Iterator[Any]:
     yield description(dataset)
-    if isinstance(dataset, Streams):
+    if isinstance(dataset, Identified):
         yield dataset._identity()
     elif isinstance(dataset, Subset):
         yield _some_of(dataset.indices)
         yield from _traits(dataset.dataset)
     elif isinstance(dataset, ConcatDataset):
         yield from map(fingerprint, dataset.datasets)
-    elif isinstance(dataset, Tabular) and dataset._is_tabular():
-        if length := len(dataset):
-            _, names, targets = dataset._rows(_spaced(length))
-            yield [_plain(row) for row in zip(names, targets, strict=True)]
+    elif isinstance(dataset, ImageList):
+        yield _some_of(samples_of(dataset))
     elif isinstance(dataset, IterableDataset):
         return  # it may change its lists as it goes
     elif is_hugging_face(dataset):

@@ -15,6 +15,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from torchdali.core.ranks import rank_and_count
+from torchdali.datasets._identified import Identified
 
 
 class Place(NamedTuple):
@@ -36,7 +37,7 @@ class Cursor(Protocol):
     def close(self) -> None: ...
 
 
-class Streams(IterableDataset[Any]):
+class Streams(Identified, IterableDataset[Any]):
     _gives_rows = False  # whether it is `Tabular`, and its cursors have `rows(count)`
     _exact = False  # whether it promises each sample once, and not equal numbers of batches
     _inherited = 0, 1  # a spawned worker has no process group to ask for its rank
@@ -72,10 +73,6 @@ class Streams(IterableDataset[Any]):
         raise NotImplementedError
 
     def _open(self, place: Place, stream: int, state: Any = None) -> Cursor:
-        raise NotImplementedError
-
-    def _identity(self) -> list[Any]:
-        """What a saved position depends on, in JSON's types. Moving the files keeps it."""
         raise NotImplementedError
 
     def __iter__(self) -> Iterator[Any]:

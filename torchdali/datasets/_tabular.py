@@ -7,7 +7,7 @@ from typing import Any
 
 from torchdali.core.draws import Ints
 
-Rows = tuple[list[Any], list[str], Sequence[Any]]  # paths or `Member`s, their names, and targets
+Rows = tuple[Sequence[Any], Sequence[str], Sequence[Any]]  # paths or members, names, targets
 
 
 class Tabular:

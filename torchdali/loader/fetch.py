@@ -60,7 +60,7 @@ class FileFetcher:
         count = len(task.indices)
         indices = np.fromiter(task.indices, np.int64, count)
         selections = list(self._files.select(indices, np.arange(count))) if count else []
-        targets = _in_batch_order(selections, lambda one: one.targets)
+        targets = list(_in_batch_order(selections, lambda one: one.targets))
         if self.is_native:
             return self._native(task, selections, targets)
         preparation = Preparation(task, self._route)
@@ -106,10 +106,10 @@ class FileFetcher:
         return job
 
 
-def _in_batch_order(selections: list[Selection], column: Callable[[Selection], Any]) -> list[Any]:
-    values = list(itertools.chain.from_iterable(map(column, selections)))
+def _in_batch_order(selections: list[Selection], column: Callable[[Selection], Any]) -> Any:
     if len(selections) < 2:
-        return values
+        return column(selections[0]) if selections else []
+    values = list(itertools.chain.from_iterable(map(column, selections)))
     order = np.argsort(np.concatenate([one.rows for one in selections]))
     return list(map(values.__getitem__, order.tolist()))
 

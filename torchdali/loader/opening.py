@@ -14,7 +14,7 @@ from torch.utils.data import IterableDataset
 from torchdali.core.draws import epoch_key
 from torchdali.core.ranks import rank_and_count
 from torchdali.datasets._fingerprint import is_hugging_face
-from torchdali.datasets._streams import Place, Streams
+from torchdali.datasets._streams import Place, has_streams
 from torchdali.loader import generators
 from torchdali.loader.job import Task
 from torchdali.loader.order import Seed, indices_of, tasks_of
@@ -98,7 +98,7 @@ class Opening:
         self.tasks = self.watched(tasks_of(indices, self.key, loader.batch_sampler is not None))
         dataset: Any = loader.dataset
         if isinstance(loader.dataset, IterableDataset):
-            is_ours = isinstance(dataset, Streams)
+            is_ours = has_streams(dataset)
             count = dataset._stream_count(self._place()) if is_ours else max(loader.num_workers, 1)
             self.progress.rounds, self.progress.cursors = [0] * count, [None] * count
             if loader.num_workers and not is_ours:  # whose order may come from the workers' seeds

@@ -16,7 +16,7 @@ from torch.utils.data import IterableDataset
 
 from torchdali.core.ranks import rank_and_count
 from torchdali.datasets._fingerprint import description, fingerprint
-from torchdali.datasets._streams import Streams
+from torchdali.datasets._streams import Streams, has_streams
 from torchdali.loader import generators
 from torchdali.loader.order import Seed
 from torchdali.loader.progress import Progress, Tally, Tracker
@@ -78,7 +78,7 @@ def _batch_size(loader: DataLoader[Any]) -> int | None:
 
 
 def _is_foreign(loader: DataLoader[Any]) -> bool:
-    return isinstance(loader.dataset, IterableDataset) and not isinstance(loader.dataset, Streams)
+    return isinstance(loader.dataset, IterableDataset) and not has_streams(loader.dataset)
 
 
 def _epoch_as_data(loader: DataLoader[Any], progress: Progress) -> dict[str, Any]:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from torchdali.core.draws import Ints
 
 
 class Member(NamedTuple):
@@ -17,3 +21,27 @@ class Member(NamedTuple):
         if len(data) < self.size:
             raise OSError(f"its shard ends after {len(data):,} of its {self.size:,} bytes")
         return data
+
+
+class MemberColumns(Sequence[Member]):
+    """A batch of members. The native reader takes the columns, so that none of them is made."""
+
+    def __init__(self, paths: list[str], owners: Ints, offsets: Ints, sizes: Ints) -> None:
+        """`owners` are places in `paths`."""
+        self.paths, self.owners, self.offsets, self.sizes = paths, owners, offsets, sizes
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def __getitem__(self, row: Any) -> Any:
+        return Member(self.paths[self.owners[row]], int(self.offsets[row]), int(self.sizes[row]))
+
+    def __iter__(self) -> Iterator[Member]:
+        paths = map(self.paths.__getitem__, self.owners.tolist())
+        return map(_member, zip(paths, self.offsets.tolist(), self.sizes.tolist(), strict=True))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+_member = functools.partial(tuple.__new__, Member)  # without a call of Python code

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -81,16 +82,18 @@ class IndexCursor:
 
     def rows(self, count: int) -> Rows | None:
         """Takes up to so many samples at once, if there are any and all of them are plain."""
-        positions = self._positions(count)
-        columns: Any = [], [], []
-        while (taken := len(columns[0])) < len(positions):
+        positions, parts, taken = self._positions(count), [], 0
+        while taken < len(positions):
             table, rows = self._sequence.rows(positions[taken:])
             if not table.are_plain(rows):
                 return None
-            for column, values in zip(columns, table.plain(rows), strict=True):
-                column += values
+            parts.append(table.plain(rows))
+            taken += len(rows)
         self._done, self._ready = self._done + taken, []
-        return columns if taken else None
+        if len(parts) < 2:
+            return parts[0] if parts else None
+        members, names, labels = (list(itertools.chain(*own)) for own in zip(*parts, strict=True))
+        return members, names, labels
 
     def _positions(self, count: int) -> Ints:
         sequence, size = self._sequence, self._sequence.place.batch_size

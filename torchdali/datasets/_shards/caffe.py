@@ -16,6 +16,7 @@ from torch.utils.data import Dataset
 
 from torchdali.core.errors import DecodeError
 from torchdali.core.pending import labelled
+from torchdali.datasets._identified import Identified
 from torchdali.datasets._shards import protos
 from torchdali.datasets._shards.contents import Transforming, name_of
 from torchdali.datasets._shards.extras import needed
@@ -60,7 +61,7 @@ def _database(file: str) -> _Database:
     return database
 
 
-class Lmdb(Transforming, Dataset[tuple[Any, Any]]):
+class Lmdb(Transforming, Identified, Dataset[tuple[Any, Any]]):
     """`(image, label)` from an LMDB database of Caffe's `Datum`, in the order of its keys.
 
     `path` is the database's folder or its file. A datum holds an image file, or raw grey or BGR
@@ -96,10 +97,13 @@ class Lmdb(Transforming, Dataset[tuple[Any, Any]]):
             cause = f"the database is corrupt ({error})"
             raise DecodeError(self._file, cause, remedy=_COPY_AGAIN) from None
         self._keys, self._borders = bytes(keys), np.cumsum(lengths)
-        self._fingerprint = hashlib.sha256(keys).hexdigest()  # for the loader's state
+        self._fingerprint = hashlib.sha256(keys).hexdigest()
 
     def __len__(self) -> int:
         return len(self._borders) - 1
+
+    def _identity(self) -> list[Any]:
+        return [self._fingerprint]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_database": None}

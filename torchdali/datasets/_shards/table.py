@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import bisect
-import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,31 @@ from torchdali.datasets._shards.catalog import Catalog
 from torchdali.datasets._shards.contents import Contents, Loaded, name_of
 from torchdali.datasets._shards.index import NO_VALUE, Index
 from torchdali.datasets._shards.records import BadSample, damaged, unusable
-from torchdali.media.member import Member
+from torchdali.datasets._tabular import Rows
+from torchdali.media.member import Member, MemberColumns
 
-_member = functools.partial(tuple.__new__, Member)  # without a call of Python code
+
+class _Names(Sequence[str]):
+    """Made when asked for, which on the GPU's path is only for an error."""
+
+    def __init__(self, members: MemberColumns, keys: bytes, starts: Ints, ends: Ints) -> None:
+        self._members, self._keys, self._starts, self._ends = members, keys, starts, ends
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __getitem__(self, row: Any) -> Any:
+        key = self._keys[self._starts[row] : self._ends[row]]
+        return name_of(self._members[row].path, key.decode())
+
+    def __iter__(self) -> Iterator[str]:
+        paths, keys = self._members.paths, self._keys
+        columns = (one.tolist() for one in (self._members.owners, self._starts, self._ends))
+        rows = zip(*columns, strict=True)
+        return (name_of(paths[owner], keys[start:end].decode()) for owner, start, end in rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 class Table:
@@ -49,14 +70,12 @@ class Table:
     def are_plain(self, rows: Ints) -> bool:
         return self.is_plain or bool((self._columns[rows, 1] >= 0).all())
 
-    def plain(self, rows: Ints) -> tuple[list[Member], list[str], list[int]]:
+    def plain(self, rows: Ints) -> Rows:
         """Images, names and labels. A row that is not plain has an image of negative size."""
-        paths = list(map(self._paths.__getitem__, self.owners(rows).tolist()))
-        offsets, sizes, labels = self._columns[rows].T.tolist()
-        members = list(map(_member, zip(paths, offsets, sizes, strict=True)))
-        keys, borders = self._keys, self._key_borders
-        spans = zip(paths, (borders[rows] + 1).tolist(), borders[rows + 1].tolist(), strict=True)
-        return members, [f"{path}#{keys[a:b].decode()}" for path, a, b in spans], labels
+        owners, (offsets, sizes, labels) = self.owners(rows), self._columns[rows].T
+        spans = self._key_borders[rows] + 1, self._key_borders[rows + 1]
+        members = MemberColumns(self._paths, owners, offsets, sizes)
+        return members, _Names(members, self._keys, *spans), labels.tolist()
 
     def load(self, row: int) -> Loaded:
         """Any row. Raises `DecodeError` for a bad one."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch.utils.data import Dataset
@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
 from torchdali.core.pending import current_fetch
+from torchdali.datasets._identified import Identified
 from torchdali.datasets._sampling import Sampling
 from torchdali.datasets._shards.catalog import Catalog
 from torchdali.datasets._shards.contents import Contents, Target, Transforming
@@ -18,7 +19,7 @@ from torchdali.datasets._shards.members import IMAGES, Members, VideoMembers
 from torchdali.datasets._shards.sharded import Sharded
 from torchdali.datasets._shards.table import Table
 from torchdali.datasets._shards.urls import Shards
-from torchdali.datasets._tabular import Tabular
+from torchdali.datasets._tabular import Rows, Tabular
 from torchdali.labels._report import one_of
 from torchdali.media.clip import LAYOUTS
 
@@ -85,7 +86,7 @@ class WebDataset(Sharded):
         return IndexedWebDataset(self._catalog, self._contents, self._digest(), *transforms)
 
 
-class IndexedWebDataset(Transforming, Tabular, Dataset[tuple[Any, Any]]):
+class IndexedWebDataset(Transforming, Tabular, Identified, Dataset[tuple[Any, Any]]):
     def __init__(
         self,
         catalog: Catalog,
@@ -117,10 +118,13 @@ class IndexedWebDataset(Transforming, Tabular, Dataset[tuple[Any, Any]]):
     def __repr__(self) -> str:
         return f"IndexedWebDataset({len(self):,} samples in {len(self._catalog.shards):,} shards)"
 
+    def _identity(self) -> list[Any]:
+        return [self._fingerprint]
+
     def _is_tabular(self) -> bool:
         for number in range(len(self._catalog.shards)):
             self._catalog.check(number)
         return self._table.is_plain and type(self._contents) is Members
 
-    def _rows(self, indices: Ints) -> tuple[list[Any], list[str], Sequence[Any]]:
+    def _rows(self, indices: Ints) -> Rows:
         return self._table.plain(indices)

@@ -1,0 +1,1 @@
+WARNINGS = ["Profiler clears events"]  # from torch 2.11, for any use of it

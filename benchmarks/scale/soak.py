@@ -1,6 +1,7 @@
 """Many epochs with bad files, in which nothing may grow and no sample may go astray."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -28,11 +29,21 @@ def _with_bad_files(root):
     return paths, bad
 
 
-def _held():
+def _gpu_megabytes():
+    """This process's, or the whole GPU's where a container hides process ids from the driver."""
+    query = "nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"
+    for line in subprocess.check_output(query, text=True).splitlines():
+        pid, mebibytes = line.split(", ")
+        if pid == str(os.getpid()) and mebibytes.isdigit():
+            return int(mebibytes) * 2**20 / 1e6
     free, total = torch.cuda.mem_get_info()
+    return (total - free) / 1e6
+
+
+def _held():
     return {
         "host_megabytes": resident_megabytes(),
-        "gpu_megabytes": (total - free) / 1e6,
+        "gpu_megabytes": _gpu_megabytes(),
         "threads": len(os.listdir("/proc/self/task")),
         "files": len(os.listdir("/proc/self/fd")),
     }

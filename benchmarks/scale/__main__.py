@@ -11,7 +11,7 @@ from benchmarks.scale import long_list, shards, slow_disk, soak
 from benchmarks.workload import Workload, repeat
 
 CASES = {
-    "shards": [shards.folder, shards.streaming, shards.indexed],
+    "shards": [shards.taking_turns],
     "dali": [partial(shards.dali_reader, setting=one) for one in dali.SETTINGS],
     "slow-disk": [slow_disk.slowed],
     "long-list": [],  # which has no rate

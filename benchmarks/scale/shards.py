@@ -3,6 +3,7 @@
 import os
 import random
 import tarfile
+from functools import partial
 from pathlib import Path
 
 from torchvision.datasets import ImageFolder
@@ -52,28 +53,23 @@ def _write(shard, samples):
     Path(f"{shard}.idx").write_text("\n".join(lines) + "\n")
 
 
-def _epochs(workload, loader):
-    """Whole epochs, start-up included."""
-    print(loader.explain())
-    consume(loader, 8)
-    runs = [timed(lambda: consume(loader)) for _ in range(workload.runs)]
-    print(loader.stats())
-    return runs
-
-
-def folder(workload):
-    return {"folder": _epochs(workload, ours(ImageFolder(workload.root, recipe())))}
-
-
-def streaming(workload):
+def taking_turns(workload):
+    """Whole epochs, start-up included. The host's speed drifts, so the loaders alternate."""
     dataset = td.datasets.WebDataset(_shards(workload), recipe(), shuffle=True)
-    loader = td.DataLoader(dataset, BATCH, num_workers=8, pin_memory=True)
-    return {"WebDataset": _epochs(workload, loader)}
-
-
-def indexed(workload):
-    dataset = td.datasets.WebDataset(_shards(workload), recipe()).indexed()
-    return {"WebDataset, indexed": _epochs(workload, ours(dataset))}
+    loaders = {
+        "folder": ours(ImageFolder(workload.root, recipe())),
+        "WebDataset": td.DataLoader(dataset, BATCH, num_workers=8, pin_memory=True),
+        "WebDataset, indexed": ours(dataset.indexed()),
+    }
+    for loader in loaders.values():
+        consume(loader, 8)
+    results = {name: [] for name in loaders}
+    for _ in range(workload.runs):
+        for name, loader in loaders.items():
+            results[name].append(timed(partial(consume, loader)))
+    for name, loader in loaders.items():
+        print(name, loader.stats())
+    return results
 
 
 def dali_reader(workload, setting):

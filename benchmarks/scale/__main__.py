@@ -1,6 +1,5 @@
 """The cases of long runs, and their targets."""
 
-import json
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -56,7 +55,6 @@ def main():
     data = "a folder of class folders of JPEGs"
     arguments = runner.parser_for("benchmarks.scale", CASES, data, "imagenet").parse_args()
     lists = long_list.measure() if "long-list" in arguments.only else {}
-    print(json.dumps(lists, indent=1))
     with tempfile.TemporaryDirectory() as scratch:
         workload = Workload(Path(scratch, "photos"), 100_000, arguments.runs)
         workload.root.mkdir()

@@ -43,7 +43,9 @@ def _in_a_process(folder, form, count, device):
     done = subprocess.run(
         command, check=True, stdout=subprocess.PIPE, cwd=Path(__file__).parents[2]
     )
-    return json.loads(done.stdout.splitlines()[-1])
+    figures = json.loads(done.stdout.splitlines()[-1])
+    print(form, count, {name: round(value, 1) for name, value in figures.items()}, flush=True)
+    return figures
 
 
 def _run(folder, form, count, device):

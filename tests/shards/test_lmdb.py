@@ -1,6 +1,8 @@
 import os
 import pickle
+import random
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from torchvision.transforms.functional import pil_to_tensor
 
 import torchdali as td
 from tests.helpers import assert_as_torch, assert_same, picture, pillow_pixels, small
+from tests.shards.test_tfrecords import pixels
 from tests.shards.writers import flat, jpeg
 from torchdali.datasets import Lmdb
 
@@ -46,6 +49,19 @@ def mixed(tmp_path):
     return write_lmdb(tmp_path / "mixed", values)
 
 
+@pytest.mark.parametrize("kind", ["raw", "grey", "encoded"])
+def test_gives_what_caffe_wrote(kind):
+    """See stored/make_lmdb.py."""
+    samples = list(Lmdb(Path(__file__).parent / f"stored/{kind}.mdb", np.asarray))
+    assert [label for _, label in samples] == [-1, 99, 199]
+    for number, (image, _) in enumerate(samples):
+        if kind == "grey":
+            grey = pixels(number) @ [[0.299] * 3, [0.587] * 3, [0.114] * 3]
+            assert image.shape == grey.shape and abs(image - grey).max() < 1.5
+        else:
+            np.testing.assert_array_equal(image, pixels(number), strict=True)
+
+
 @pytest.mark.parametrize("subdir", [True, False])
 def test_encoded_bgr_and_grey_are_rgb(tmp_path, subdir):
     grey = picture(2).convert("L")
@@ -57,14 +73,8 @@ def test_encoded_bgr_and_grey_are_rgb(tmp_path, subdir):
     assert not list(tmp_path.rglob("*lock*"))
 
 
-@pytest.mark.parametrize("where", ["cpu", "emulated"])
 @pytest.mark.parametrize("workers", [0, 2])
-def test_our_loader_gives_torchs_batches(mixed, where, workers, request, monkeypatch):
-    from tests import emulation
-
-    if where == "emulated":
-        emulation.emulate(monkeypatch, request.getfixturevalue("host_gpu"))
-    device = "cpu" if where == "cpu" else "cuda"
+def test_our_loader_gives_torchs_batches(mixed, device, workers):
     assert_as_torch(Lmdb(mixed, small()), device, 4, shuffle=True, num_workers=workers)
 
 
@@ -115,6 +125,40 @@ def test_a_bad_database_is_refused(mixed, tmp_path):
             Lmdb(tmp_path / "other")
     with pytest.raises(FileNotFoundError, match=r"data\.mdb"):
         Lmdb(tmp_path)
+
+
+@pytest.mark.parametrize("damage", ["cut", "zeros", "noise"])
+def test_damage_from_any_page_on_is_an_error_and_no_crash(tmp_path, damage):
+    values = [datum(jpeg(one), one) for one in range(40)]
+    whole = (write_lmdb(tmp_path / "db", values) / "data.mdb").read_bytes()
+    for at in range(2 * 4096, len(whole), 4096):
+        count = len(whole) - at
+        rest = {"cut": b"", "zeros": bytes(count), "noise": random.Random(at).randbytes(count)}
+        (file := tmp_path / f"{at}.mdb").write_bytes(whole[:at] + rest[damage])
+        with pytest.raises(td.DecodeError, match="is cut" if damage == "cut" else "is corrupt"):
+            Lmdb(file)
+
+
+def test_a_file_may_end_before_pages_that_are_free(tmp_path):
+    import lmdb
+
+    short = 0
+    for seed in range(90, 100):
+        draws, labels = random.Random(seed), {}
+        with lmdb.open(str(path := tmp_path / str(seed)), 1 << 30, sync=False) as database:
+            for _ in range(draws.randint(1, 6)):
+                with database.begin(write=True) as writing:
+                    for label in range(draws.randint(1, 60)):
+                        key = b"%d" % draws.randrange(30)
+                        if draws.random() < 0.7:
+                            size, labels[key] = draws.choice([100, 1000, 9000, 50000]), label
+                            writing.put(key, datum(bytes(size), label, (1, 1, size)))
+                        elif writing.delete(key):
+                            del labels[key]
+            pages = (path / "data.mdb").stat().st_size // database.stat()["psize"]
+            short += pages <= database.info()["last_pgno"]
+        assert [label for _, label in Lmdb(path)] == [labels[key] for key in sorted(labels)]
+    assert short
 
 
 def test_a_missing_library_names_its_extra(mixed, monkeypatch):

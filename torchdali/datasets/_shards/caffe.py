@@ -17,10 +17,10 @@ from torch.utils.data import Dataset
 from torchdali.core.errors import DecodeError
 from torchdali.core.pending import labelled
 from torchdali.datasets._identified import Identified
-from torchdali.datasets._shards import protos
+from torchdali.datasets._shards import lmdb_pages, protos
 from torchdali.datasets._shards.contents import Transforming, name_of
 from torchdali.datasets._shards.extras import needed
-from torchdali.datasets._shards.records import BadSample
+from torchdali.datasets._shards.records import BadSample, Damage
 from torchdali.media.encoded import EncodedImage
 
 _COPY_AGAIN = "Copy or write the database again."
@@ -32,7 +32,7 @@ class _Database:
     A forked child keeps its parent's: without a lock file, a handle is only a read-only mapping.
     """
 
-    def __init__(self, file: str, size: int) -> None:
+    def __init__(self, file: str) -> None:
         lmdb = needed("lmdb", "Reading an LMDB database", "lmdb")
         self.errors = lmdb.Error
         try:
@@ -42,11 +42,11 @@ class _Database:
                 raise OSError(f"{file} is open in this process. Close that handle first.") from None
             cause = f"it cannot be opened as LMDB ({str(error).removeprefix(file + ': ')})"
             raise DecodeError(file, cause, remedy=_COPY_AGAIN) from None
-        # Touching a mapped page beyond the file's end would kill the process.
-        if size < (whole := (self.handle.info()["last_pgno"] + 1) * self.handle.stat()["psize"]):
+        try:
+            lmdb_pages.check(file, self.handle.stat()["psize"], self.handle.info()["last_pgno"] + 1)
+        except Damage as error:
             self.handle.close()
-            cause = f"the database is cut: it has {size:,} of its {whole:,} bytes"
-            raise DecodeError(file, cause, remedy=_COPY_AGAIN)
+            raise DecodeError(file, str(error), remedy=_COPY_AGAIN) from None
 
 
 _open: weakref.WeakValueDictionary[tuple[int, int], _Database] = weakref.WeakValueDictionary()
@@ -57,7 +57,7 @@ def _database(file: str) -> _Database:
     status = os.stat(file)
     with _opening:
         if (database := _open.get(key := (status.st_dev, status.st_ino))) is None:
-            database = _open[key] = _Database(file, status.st_size)
+            database = _open[key] = _Database(file)
     return database
 
 

@@ -59,6 +59,17 @@ def test_real_videos_give_video_folders_clips(data, tmp_path, device, mode):
     assert keys == ("0", "1")
 
 
+def test_videos_with_a_class_label_are_clips(made, tmp_path, device):
+    path = made("b-frames.mp4")
+    members = [("a.mp4", Path(path).read_bytes()), ("a.cls", b"3")]
+    dataset = WebDataset(write_tar(tmp_path / "a.tar", members), video="mp4", clip_len=3)
+    expected = td.datasets.VideoFolder([path], 3, sampling="uniform")[0][0]
+    for one in dataset, dataset.indexed():
+        ((clips, labels),) = td.DataLoader(one, device=device)
+        assert_same(clips[0], expected)
+        assert labels.tolist() == [3]
+
+
 def test_python_reads_no_local_image(shards, kernel_device, monkeypatch):
     dataset = WebDataset(shards, small())
     monkeypatch.delattr(Member, "read")

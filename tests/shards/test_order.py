@@ -73,6 +73,18 @@ def test_even_shards_and_their_true_size_give_each_sample_once(written, shards, 
     assert sorted(flat(flat(every_rank(dataset, ranks, 1)))) == list(range(8 * shards))
 
 
+@pytest.mark.parametrize(("full", "ranks"), [(4, 1), (8, 2)])
+def test_a_short_last_shard_neither_swamps_the_epochs_nor_hides_samples(written, full, ranks):
+    total = 20 * full + 1
+    dataset = WebDataset(written((20,) * full + (1,), "w:gz"), shuffle=True, epoch_size=total)
+    epochs = [
+        Counter(flat(flat(batches(dataset, epoch, rank, ranks, 2) for rank in range(ranks))))
+        for epoch in range(8)
+    ]
+    assert set().union(*epochs) == set(range(total))
+    assert max(max(seen.values()) for seen in epochs) <= 3
+
+
 @quick
 @given(layouts, st.sampled_from(MODES), shuffles, st.none() | st.integers(1, 300), st.data())
 def test_a_stream_goes_on_from_any_state(written, counts, mode, shuffle, total, data):
@@ -127,7 +139,7 @@ def test_ranks_need_a_size_that_cannot_be_counted(written):
 
 def test_a_quota_is_not_sought_for_ever_in_empty_shards(written):
     with pytest.raises(ValueError, match="no sample for this rank"):
-        batches(WebDataset(written((0, 3), "w:gz"), epoch_size=10))
+        batches(WebDataset(written((0, 0), "w:gz"), epoch_size=10))
 
 
 @pytest.mark.parametrize(
@@ -146,6 +158,19 @@ def test_the_identity_follows_the_data_and_not_its_folder(shards, tmp_path):
     assert WebDataset(write_shards(tmp_path / "moved", [7, 3, 9, 4]))._identity() == identity
     assert WebDataset(write_shards(tmp_path / "other", [7, 3, 8, 5]))._identity() != identity
     assert WebDataset(shards, seed=1)._identity() != identity
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_shards_of_the_same_names_are_told_apart(tmp_path, mode):
+    train = write_shards(tmp_path / "train", [9], mode)
+    val = write_shards(tmp_path / "val", [9], mode, lambda _: bytes(9000))
+    assert WebDataset(train)._identity() != WebDataset(val)._identity()
+
+
+def test_remote_shards_are_known_by_their_url_without_its_secrets():
+    urls = "memory://train/0.tar?key=a", "memory://train/0.tar?key=b", "memory://val/0.tar?key=a"
+    first, same, other = (WebDataset(url)._identity() for url in urls)
+    assert first == same != other
 
 
 @pytest.mark.parametrize("mode", MODES)

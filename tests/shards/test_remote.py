@@ -91,6 +91,8 @@ def test_s3_cut_and_missing_shards(s3):
     for named in "s3://data/absent.tar", "s3://data/*.zip":
         with pytest.raises(FileNotFoundError, match="s3://data/"):
             targets(WebDataset(named, storage_options=s3_options(s3)))
+    with pytest.raises(ValueError, match="s3://data/ is a folder"):
+        targets(WebDataset("s3://data/", storage_options=s3_options(s3)))
 
 
 def test_s3_over_a_line_that_drops_before_any_block_is_whole(s3_proxy):

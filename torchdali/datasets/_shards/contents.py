@@ -22,7 +22,8 @@ Parts = Mapping[str, Any]
 
 class Contents:
     form: Format
-    sources: tuple[str, ...] = ()  # the extensions of a part that is the image as it stands
+    sources: tuple[str, ...] = ()  # the extensions of a part that is the pixels' file
+    has_images = True  # or else clips
     label: tuple[str, ...] = ()  # those of a part whose integer is the whole target
 
     def __init__(self, target: Target, exif_transpose: bool) -> None:

@@ -112,6 +112,8 @@ def bytes_of(part: Member | bytes) -> bytes:
 class VideoMembers(Members):
     """One clip of each sample's video."""
 
+    has_images = False
+
     def __init__(self, video: str, target: Target, sampling: Sampling, layout: str) -> None:
         super().__init__(video, target, False)
         self._sampling, self._layout = sampling, layout

@@ -57,7 +57,9 @@ def shares(order: Order, shards: int, place: Place) -> list[Share]:
     # Quotas go by the shards that every rank has, so that they are the same on all.
     samples = order.span(order.epoch_size, place.rank, place.ranks)[1]
     batches, least = -(-samples // place.batch_size), max(shards // place.ranks, 1)
-    streams = min(least, batches, MAX_STREAMS)
+    # With two shards a stream, each is read to its end in some epochs, and a short one is not
+    # repeated over and over.
+    streams = min(max(least // 2, 1), batches, MAX_STREAMS)
     weights = np.cumsum([0, *(len(range(stream, least, streams)) for stream in range(streams))])
     ends = weights * batches // least
     quotas = np.diff(np.minimum(ends * place.batch_size, samples)).tolist()

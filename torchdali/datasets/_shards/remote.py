@@ -120,6 +120,11 @@ class RemoteInput:
         now_loading(shown(url))
         self._remote = remote = Remote(url, options)
         details = remote.retried(lambda: remote.call("info"))
+        if details.get("type") == "directory":
+            raise ValueError(
+                f"{remote.name} is a folder. Name the shards themselves, with a pattern such as "
+                '"train/*.tar".'
+            )
         if details.get("size") is None:
             raise OSError(
                 f"{remote.name} cannot be read: its server does not tell its size.\nServe it with "

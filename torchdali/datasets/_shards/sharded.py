@@ -53,10 +53,11 @@ class Sharded(Transforming, Tabular, Streams):
             for shard in (remote_files(one, self._options) if is_url(one) else local_files(one))
         ]
         self._catalog = _catalog_of(self._shards, contents)
+        self._traits = list(map(_trait_of, self._shards))
         window = window or (by_index.WINDOW if self._catalog else by_scan.WINDOW)
         self._order = Order(shuffle, window, seed, epoch_size, exact)
         self._exact, self._exif_transpose = exact, contents.exif_transpose
-        self._gives_rows = bool(self._catalog and contents.sources and contents.label)
+        self._gives_rows = bool(self._catalog and contents.has_images and contents.label)
         self._sequence: by_index.Sequence | None = None
 
     def __len__(self) -> int:
@@ -115,9 +116,13 @@ class Sharded(Transforming, Tabular, Streams):
         return [self._contents.form.name, len(self._shards), self._digest(), *self._order]
 
     def _digest(self) -> str:
-        names = [os.path.basename(shown(shard)) for shard in self._shards]
         counts = self._catalog and self._catalog.counts.tolist()
-        return hashlib.sha256(ascii((names, counts)).encode()).hexdigest()[:16]
+        return hashlib.sha256(ascii((self._traits, counts)).encode()).hexdigest()[:16]
+
+
+def _trait_of(shard: str) -> str:
+    """train/0.tar is not val/0.tar. A local shard may move, and a URL's size takes a request."""
+    return shown(shard) if is_url(shard) else f"{os.path.basename(shard)} {os.path.getsize(shard)}"
 
 
 def _catalog_of(shards: list[str], contents: Contents) -> Catalog | None:

@@ -124,7 +124,7 @@ class IndexedWebDataset(Transforming, Tabular, Identified, Dataset[tuple[Any, An
     def _is_tabular(self) -> bool:
         for number in range(len(self._catalog.shards)):
             self._catalog.check(number)
-        return self._table.is_plain and type(self._contents) is Members
+        return self._table.is_plain and self._contents.has_images
 
     def _rows(self, indices: Ints) -> Rows:
         return self._table.plain(indices)

@@ -15,7 +15,7 @@ from tests.helpers import Deferring, as_is, assert_same, encode, picture, small
 from tests.loader.resuming import folder_loader
 from tests.processes import python
 from torchdali.core import ranges
-from torchdali.cuda import lane, reader
+from torchdali.cuda import decoders, lane, reader
 from torchdali.cuda.gpu import Gpu
 from torchdali.loader import stats
 
@@ -123,6 +123,27 @@ def test_a_stalled_read_is_named_loses_no_batch_and_lets_the_process_end(
     assert result.returncode == 1 and "Check that storage" in result.stderr
 
 
+def test_a_stall_that_the_reader_reports_late_is_raised_once(folder, kernel_device, monkeypatch):
+    paths, read, stalled = sorted(folder.glob("*/*"))[:1], reader.Reader._read, []
+    dataset = td.datasets.ImageList(paths, None, small())
+    expected = list(td.DataLoader(dataset, device=kernel_device))
+
+    def stalls_once(own, files, sources):
+        if not stalled:
+            stalled.append(True)
+            files["nanoseconds"] = reader.CONSTANTS["READING"]
+            time.sleep(2.5)
+            own._under_way = None
+            raise reader.stalled_read([str(paths[0])], 2)
+        read(own, files, sources)
+
+    monkeypatch.setattr(reader.Reader, "_read", stalls_once)
+    batches = iter(td.DataLoader(dataset, device=kernel_device, num_workers=1, timeout=2))
+    with pytest.raises(RuntimeError, match=f"reading {paths[0]}"):
+        next(batches)
+    assert_same(list(batches), expected)
+
+
 def test_slow_reads_get_more_threads(host_gpu):
     own, threads = reader.Reader(host_gpu, 16, 1), []
     for nanoseconds in (5e6, 1e6, 5e4):
@@ -154,6 +175,23 @@ def test_a_stalled_or_dead_worker_is_named_with_its_sample(make, text):
     assert "Worker 0" not in str(caught.value)
 
 
+@pytest.mark.parametrize("fault", [stalls, dies])
+def test_persistent_workers_are_replaced_after_a_stall_or_a_death(tmp_path, fault):
+    def once(index):
+        if index == 7 and not (tmp_path / "done").exists():
+            (tmp_path / "done").touch()
+            fault(index)
+        return picture(index)
+
+    options = {"num_workers": 1, "persistent_workers": True, "timeout": 3, "device": "cpu"}
+    loader = td.DataLoader(Deferring(range(8), small(), once), 4, **options)
+    with pytest.raises(RuntimeError, match="was loading sample 7"):
+        list(loader)
+    assert len(list(loader)) == 2
+    workers = loader._workers
+    assert len(list(loader)) == 2 and loader._workers is workers
+
+
 @pytest.fixture
 def full(monkeypatch):
     """While it holds anything, there is no scratch memory."""
@@ -182,6 +220,23 @@ def test_a_lack_of_memory_loses_no_batch(folder, kernel_device, full):
     full.clear()
     batches += source
     assert_same(batches, expected)
+
+
+def test_nor_does_one_while_the_decoder_is_checked(folder, kernel_device, full, monkeypatch):
+    expected, choose = list(seeded_batches(folder, kernel_device)), decoders.choose
+
+    def checking(gpu, name):
+        gpu.scratch(1 << 10)
+        return choose(gpu, name)
+
+    monkeypatch.setattr(decoders, "choose", checking)
+    full.append(True)
+    source = seeded_batches(folder, kernel_device)
+    for _ in range(2):
+        with pytest.raises(torch.OutOfMemoryError):
+            next(source)
+    full.clear()
+    assert_same(list(source), expected)
 
 
 def test_a_loop_that_ignores_a_lack_of_memory_ends(folder, kernel_device, full):

@@ -103,7 +103,7 @@ class Prefetcher(Iterator[Job | Plain]):
             error = None if again else self._error_of(entry.future)
             # The memory may have been freed since the batch was begun.
             if again or isinstance(error, OutOfMemoryError):
-                entry.future = self._executor.submit(entry.fetched.groups, entry.fetched.outcome)
+                entry.future = self._future_of(entry.fetched)
                 error = self._error_of(entry.future)
             if error is not None:
                 entry.raised += 1
@@ -116,6 +116,9 @@ class Prefetcher(Iterator[Job | Plain]):
     def _error_of(self, future: futures.Future[Outcome]) -> BaseException | None:
         assert self._executor is not None
         self._stalled = bool(futures.wait([future], self._timeout or None).not_done)
+        if self._stalled and self._executor.waiting_for():
+            # The reader is about to give up too, and its error would come as a second one.
+            self._stalled = bool(futures.wait([future], self._timeout).not_done)
         if not self._stalled:
             return future.exception()
         if names := self._executor.waiting_for():
@@ -181,7 +184,16 @@ class Prefetcher(Iterator[Job | Plain]):
                 options.cache,
             )
         share = _share_of(fetched, self._workers)
-        return _Entry(fetched, self._executor.submit(fetched.groups, fetched.outcome), share)
+        return _Entry(fetched, self._future_of(fetched), share)
+
+    def _future_of(self, job: Job) -> futures.Future[Outcome]:
+        assert self._executor is not None
+        try:
+            return self._executor.submit(job.groups, job.outcome)
+        except OutOfMemoryError as error:  # in the check that a decoder gets at its first use
+            failed: futures.Future[Outcome] = futures.Future()
+            failed.set_exception(error.with_traceback(None))
+            return failed
 
     def _submit_together(self, jobs: list[Job]) -> list[_Entry]:
         assert self._executor is not None

@@ -91,6 +91,7 @@ class Workers:
         self._looks = _looks(fetcher)
         self._tasks = _Tasks()
         self._board = Board(loader.num_workers)
+        self._watched: _Watched | None = None  # only if they persist
         # A copy drops the fetcher's view of the dataset, which `worker_init_fn` may still change.
         fetcher = dataclasses.replace(fetcher)
         streamed = isinstance(fetcher.dataset, data.IterableDataset)
@@ -110,8 +111,10 @@ class Workers:
         )
 
     def are_current(self, fetcher: Fetcher) -> bool:
-        """Whether the workers' copies still have the dataset's transforms and length."""
-        return self._looks == _looks(fetcher)
+        """Whether all are well, and their copies still have the dataset's transforms and length."""
+        return (
+            self._watched is not None and self._watched.is_well and self._looks == _looks(fetcher)
+        )
 
     def start(
         self, work: Iterator[Task] | Start, generator: torch.Generator, options: Options
@@ -126,7 +129,9 @@ class Workers:
         # torch's pinning thread makes a context on the GPU that is current now.
         on_cuda = options.device.type == "cuda"
         with torch.cuda.device(options.device) if on_cuda else contextlib.nullcontext():
-            return _Watched(iter(self._inner), self._board)
+            watched = _Watched(iter(self._inner), self._board)
+        self._watched = watched if self._inner.persistent_workers else None
+        return watched
 
 
 class _Watched(Iterator[Job | Plain]):
@@ -135,13 +140,20 @@ class _Watched(Iterator[Job | Plain]):
     def __init__(self, batches: Any, board: Board) -> None:
         self._batches = batches
         self._board = board
+        self._waits = False  # for a worker that has stalled
+
+    @property
+    def is_well(self) -> bool:
+        return not self._waits and all(worker.is_alive() for worker in self._batches._workers)
 
     def __next__(self) -> Job | Plain:
+        self._waits = False
         try:
             return next(filter(None, self._batches))
         except RuntimeError as error:
             if (named := self._named(str(error))) is None:
                 raise
+            self._waits = True
             raise named from None
 
     def _named(self, text: str) -> RuntimeError | None:

@@ -68,7 +68,8 @@ def load(path, parts, loader):
     checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     for name, part in parts.items():
         part.load_state_dict(checkpoint[name])
-    if (state := checkpoint["loaders"][dist.get_rank()]) is not None:
+    states = checkpoint["loaders"]  # those from an epoch's end fit any number of ranks
+    if (state := states[dist.get_rank() % len(states)]) is not None:
         loader.load_state_dict(state)
     return checkpoint["epoch"], checkpoint["step"]
 

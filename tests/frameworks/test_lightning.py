@@ -82,6 +82,22 @@ def test_a_run_resumed_from_a_last_step_resumes_again(lit, folder, tmp_path, kin
             assert_same(lit.fit(make, None, path, validation).seen, whole[2 + count :])
 
 
+def test_the_generator_of_a_sampler_that_lightning_splits_is_restored():
+    splitting = importlib.import_module("lightning.fabric.utilities.distributed")
+
+    def make():
+        generator = torch.Generator().manual_seed(0)
+        weighted = torch.utils.data.WeightedRandomSampler([1] * 12, 12, generator=generator)
+        sampler = splitting.DistributedSamplerWrapper(weighted, num_replicas=2, rank=0)
+        return td.DataLoader(range(12), 2, sampler=sampler, device="cpu")
+
+    with warns("finished samples"):
+        list(loader := make())
+        state, expected = loader.state_dict(), list(loader)
+        (loader := make()).load_state_dict(state)
+        assert_same(list(loader), expected)
+
+
 def test_two_training_loaders_resume(lit, folder, tmp_path):
     makers = maker(numbered(folder, 6)), maker(numbered(folder, 6), num_workers=1)
     validation = td.DataLoader(numbered(folder, 2), 2, num_workers=1, device="cpu")

@@ -12,6 +12,19 @@ import torchdali as td
 from tests.helpers import train_recipe
 
 
+class Shuffler(torch.utils.data.Sampler):
+    def __init__(self, count, shuffle, generator=None):
+        self.count, self.shuffle, self.generator = count, shuffle, generator
+
+    def __len__(self):
+        return self.count
+
+    def __iter__(self):
+        order = list(range(self.count))
+        (self.shuffle or self.generator.shuffle)(order)
+        return iter(order)
+
+
 def folder_loader(root, device, batch_size=2, **options):
     options = options if "sampler" in options else {"shuffle": True, **options}
     dataset = ImageFolder(root, train_recipe(size=16))

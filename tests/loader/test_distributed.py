@@ -1,13 +1,17 @@
+import contextlib
+import random
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils import data
 
+import torchdali as td
 from tests.helpers import assert_same, write_pictures
-from tests.loader.resuming import folder_loader, stored
+from tests.loader.resuming import Shuffler, folder_loader, stored
 from tests.processes import torchrun
 from torchdali.datasets import EvalSampler
 from torchdali.loader import options, state
@@ -80,6 +84,49 @@ def test_the_state_of_a_rank_seeded_otherwise_leaves_the_generator_alone(folder,
         loader.load_state_dict(saved)
     assert_same([labels for _, labels in loader], labels)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def weighted(generator=None):
+    return data.WeightedRandomSampler([1] * 40, 40, generator=generator)
+
+
+def seeded(seed):
+    return torch.Generator().manual_seed(seed)
+
+
+SEEDED = {
+    "global": lambda seed: torch.manual_seed(seed) and {"sampler": weighted()},
+    "beside the loader's": lambda seed: SEEDED["global"](seed) | {"generator": seeded(0)},
+    "loader": lambda seed: {"shuffle": True, "generator": seeded(seed)},
+    "sampler": lambda seed: {"sampler": weighted(seeded(seed))},
+    "python": lambda seed: {"sampler": Shuffler(40, None, random.Random(seed))},
+    "numpy": lambda seed: {"sampler": Shuffler(40, None, np.random.default_rng(seed))},
+}
+
+
+@pytest.mark.filterwarnings("ignore:This dataset gives finished samples")
+@pytest.mark.parametrize("within", [False, True])
+@pytest.mark.parametrize("which", SEEDED)
+def test_ranks_share_only_the_generators_that_were_seeded_alike(monkeypatch, which, within):
+    def make(seed):
+        torch.manual_seed(0)
+        return td.DataLoader(range(40), 4, device="cpu", **SEEDED[which](seed))
+
+    def epochs(*sources):
+        return [torch.cat(list(source)).tolist() for source in sources]
+
+    list(loader := make(0))
+    rest = loader
+    if within:
+        next(rest := iter(loader))
+    saved, firsts = stored(loader), epochs(rest, loader)
+    monkeypatch.setattr(state, "rank_and_count", lambda: (1, 1))
+    (loader := make(0)).load_state_dict(saved)
+    assert epochs(loader, loader) == firsts
+    with pytest.warns(UserWarning, match="another order") if within else contextlib.nullcontext():
+        (loader := make(1)).load_state_dict(saved)
+    for own, first in zip(epochs(loader, loader), firsts, strict=True):
+        assert len(own) == len(first) and own != first
 
 
 @given(st.integers(0, 40), st.integers(1, 9))

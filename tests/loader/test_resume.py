@@ -18,7 +18,7 @@ from torchvision.transforms import v2
 
 import torchdali as td
 from tests.helpers import Deferring, assert_same, train_recipe
-from tests.loader.resuming import folder_loader, on_cpu, stored
+from tests.loader.resuming import Shuffler, folder_loader, on_cpu, stored
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore:This dataset gives finished samples")
@@ -96,25 +96,27 @@ def test_clips_resume(made, device):
     assert_same(frames(resumed(make(), state)), frames(expected))
 
 
-class Shuffler(data.Sampler):
-    def __init__(self, count, shuffle, generator=None):
-        self.count, self.shuffle, self.generator = count, shuffle, generator
-
-    def __len__(self):
-        return self.count
-
-    def __iter__(self):
-        order = list(range(self.count))
-        (self.shuffle or self.generator.shuffle)(order)
-        return iter(order)
-
-
 class Counting(Shuffler):
     epoch = 0
 
     def __iter__(self):
         self.epoch += 1
         yield from np.random.default_rng(self.epoch).permutation(self.count).tolist()
+
+
+class FromOne(Counting):
+    epoch = 1
+
+
+class Wrapping(data.Sampler):
+    def __init__(self, inner):
+        self._inner = inner
+
+    def __len__(self):
+        return len(self._inner)
+
+    def __iter__(self):
+        return iter(self._inner)
 
 
 def seeded_generator():
@@ -132,6 +134,8 @@ ORDERS = {
     "own python": lambda n: {"sampler": Shuffler(n, None, random.Random())},
     "own numpy": lambda n: {"sampler": Shuffler(n, None, np.random.default_rng())},
     "own epoch": lambda n: {"sampler": Counting(n, None)},
+    "own epoch from 1": lambda n: {"sampler": FromOne(n, None)},
+    "wrapped": lambda n: {"sampler": Wrapping(Shuffler(n, None, random.Random()))},
 }
 
 
@@ -193,6 +197,45 @@ def test_the_scripts_epoch_rules(folder):
     loader.set_epoch(0)
     with pytest.warns(UserWarning, match="from epoch 3, but the epoch has been set to 0"):
         assert len(list(loader)) == 6
+
+
+def test_a_sampler_that_hides_its_epoch_is_given_the_loaders():
+    class Hiding(Shuffler):
+        def set_epoch(self, epoch):
+            self.shuffle = lambda order: random.Random(epoch).shuffle(order)
+
+    def make():
+        return td.DataLoader(range(12), 2, sampler=Hiding(12, list.sort), device="cpu")
+
+    (loader := make()).set_epoch(3)
+    state, expected = interrupted(loader, 2)
+    assert_same(resumed(make(), state), expected)
+
+
+@pytest.mark.parametrize("look", [iter, list, lambda loader: next(iter(loader))])
+def test_a_look_into_another_iterator_does_not_move_the_state(look):
+    def make():
+        return td.DataLoader(range(12), 2, True, device="cpu")
+
+    next(batches := iter(loader := make()))
+    look(loader)
+    next(batches)
+    state, expected = stored(loader), [list(batches), list(loader)]
+    assert_same(resumed(make(), state), expected)
+
+
+def test_a_sampler_of_whole_batches_is_checked_too():
+    def make(size, kind=data.RandomSampler):
+        sampler = data.BatchSampler(kind(range(12)), size, False)
+        return td.DataLoader(torch.arange(12), None, sampler=sampler, device="cpu")
+
+    torch.manual_seed(0)
+    state, expected = interrupted(make(2), 2)
+    assert_same(resumed(make(2), state), expected)
+    with pytest.raises(ValueError, match="batch size of 2, not 4"):
+        make(4).load_state_dict(state)
+    with pytest.raises(ValueError, match="does not give the order"):
+        resumed(make(2, data.SequentialSampler), state)
 
 
 @pytest.mark.parametrize("on_error", ["skip", "replace"])
@@ -273,6 +316,18 @@ def test_iterable_datasets_resume(folder, device, kind, workers, after):
     assert_same(resumed(make(), state), expected)
     with pytest.raises(ValueError, match=f"split by num_workers={workers}, not 2"):
         make(2).load_state_dict(state)
+
+
+def test_an_order_that_persistent_workers_may_lose_is_reported(folder):
+    def make():
+        dataset = Lines(sorted(folder.glob("*/*")))
+        return td.DataLoader(dataset, 2, num_workers=1, persistent_workers=True, device="cpu")
+
+    first, _ = interrupted(loader := make(), 1)
+    make().load_state_dict(first)
+    later, _ = interrupted(loader, 1)
+    with pytest.warns(UserWarning, match="samples are repeated and lost"):
+        make().load_state_dict(later)
 
 
 def test_a_state_of_another_loader_is_refused_and_changes_nothing(folder, tmp_path):

@@ -84,7 +84,7 @@ class DataLoader(data.DataLoader[T_co]):
         self.cache_bytes = cache_bytes
         self._stats = Stats()
         self._workers: Workers | None = None  # only while they persist
-        self._record = state.Record()
+        self._record = state.Record(self)
         if original is not None:
             self._stats = original._stats
             for name, default in OPTIONS.items():  # it sees none behind a subclass's `**kwargs`

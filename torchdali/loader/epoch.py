@@ -97,6 +97,9 @@ class _Run(Iterator[Any]):
                 self._ready.extend(delivery.with_spare_of(self._again(task)))
         batch, mark, tally = self._ready.popleft()
         self._tracker.hand_over(mark, tally)
+        # The script may have looked into another iterator of the loader meanwhile.
+        record = self._loader._record
+        record.tracker, record.next_seed = self._tracker, None
         return batch
 
     def _end(self, prefetcher: Prefetcher) -> None:

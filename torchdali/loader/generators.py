@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Sampler
 
 GLOBALS = "torch", "numpy", "python"
 _KINDS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
@@ -28,6 +28,9 @@ def samplers_of(loader: DataLoader[Any]) -> list[Any]:
             found.append(sampler)
             own = getattr(sampler, "__dict__", {})
             waiting += [own.get("batch_sampler"), own.get("sampler")]
+            waiting += [value for value in own.values() if isinstance(value, Sampler)]
+            # Where Lightning keeps a sampler that it splits among the ranks.
+            waiting.append(getattr(own.get("dataset"), "__dict__", {}).get("_sampler"))
     return found
 
 
@@ -61,6 +64,19 @@ def state_of(generator: Any) -> Any:
 
 def states_of(generators: dict[str, Any]) -> States:
     return {name: state_of(generator) for name, generator in generators.items()}
+
+
+def origins_of(generators: dict[str, Any]) -> dict[str, str]:
+    """What tells generators that were seeded otherwise. Only torch's remember their seed."""
+    return {
+        name: str(
+            generator.initial_seed()
+            if isinstance(generator, torch.Generator)
+            else zlib.crc32(repr(state_of(generator)).encode())
+        )
+        for name, generator in generators.items()
+        if name not in (*GLOBALS, "loader")
+    }
 
 
 def restore(generators: dict[str, Any], states: States) -> None:

@@ -19,7 +19,7 @@ from torchdali.loader import generators
 from torchdali.loader.job import Task
 from torchdali.loader.order import Seed, indices_of, tasks_of
 from torchdali.loader.progress import Progress, check_of
-from torchdali.loader.state import restate_epochs, stated_epochs
+from torchdali.loader.state import first_of, restate_epochs, stated_epochs
 from torchdali.loader.streams import Start
 
 if TYPE_CHECKING:
@@ -39,10 +39,6 @@ _OTHER_ORDER = (
 
 class OtherOrderError(ValueError):
     pass
-
-
-def _first(epochs: list[int | None]) -> int | None:
-    return next((epoch for epoch in epochs if epoch is not None), None)
 
 
 class Opening:
@@ -67,8 +63,8 @@ class Opening:
         progress, record.resumed = record.resumed, None
         if progress and record.keeps_epoch:
             restate_epochs(self._loader, progress.stated)
-        asked = _first(stated_epochs(self._loader))
-        if progress is None or asked in (progress.epoch, _first(progress.stated)):
+        asked = first_of(stated_epochs(self._loader))
+        if progress is None or asked in (progress.epoch, first_of(progress.stated)):
             return progress
         if asked != progress.epoch + 1:
             warnings.warn(
@@ -88,7 +84,7 @@ class Opening:
         stated, before = stated_epochs(loader), generators.states_of(self._generators)
         indices, early = indices_of(loader), seed is not None
         seed = seed or Seed(loader.generator)
-        epoch = _first(stated_epochs(loader))
+        epoch = first_of(stated_epochs(loader))
         epoch = record.epochs_begun if epoch is None else epoch
         record.epochs_begun += 1
         if loader.num_workers:

@@ -81,7 +81,16 @@ class Tracker:
 def check_of(indices: Any) -> int | None:
     """None for keys that are not integers, whose text may differ between processes."""
     try:
-        values = np.array([index.__index__() for index in indices], "<i8")
+        values = np.fromiter(_integers(indices), "<i8")
     except (AttributeError, TypeError, OverflowError):
         return None
     return zlib.crc32(values.tobytes())
+
+
+def _integers(indices: Any) -> Iterator[int]:
+    """A key may be a whole batch's indices, or an index with a size."""
+    for index in indices:
+        if isinstance(index, (list, tuple)) or getattr(index, "ndim", 0) > 0:
+            yield from _integers(index)
+        else:
+            yield index.__index__()

@@ -31,12 +31,18 @@ _OTHER_RANK = (
     "This is rank {rank}, and the loader state is that of rank {saved}. The epoch goes on at the "
     "right batch, but {loss}. Save a state on each rank to resume exactly."
 )
+_PERSISTED = (
+    "This iterable dataset is read again by new workers, and the saved epoch had persistent ones "
+    "from an earlier epoch. If its order is random, samples are repeated and lost. Give it "
+    "state_dict and load_state_dict, or pass persistent_workers=False."
+)
 
 
 class Record:
     """What a loader knows of its epochs."""
 
-    def __init__(self) -> None:
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self.origins = generators.origins_of(generators.generators_of(loader))
         self.set_epoch: int | None = None
         self.epochs_begun = 0
         self.tracker: Tracker | None = None  # of the latest epoch, while that is under way
@@ -73,7 +79,7 @@ def kept(loader: DataLoader[Any], states: dict[str, Any]) -> dict[str, Any]:
 
 
 def _batch_size(loader: DataLoader[Any]) -> int | None:
-    sizes = (getattr(one, "batch_size", None) for one in (loader, loader.batch_sampler))
+    sizes = (getattr(one, "batch_size", None) for one in (loader, loader._index_sampler))
     return next((int(size) for size in sizes if isinstance(size, Integral)), None)
 
 
@@ -104,6 +110,7 @@ def saved(loader: DataLoader[Any], place: Progress | None = None) -> dict[str, A
         "rank": rank,
         "ranks": ranks,
         "initial_seed": str(_initial_seed(loader)),  # which may not fit 63 bits
+        "origins": _origins(loader),
         "epochs_begun": record.epochs_begun,
         "stated": stated_epochs(loader),
         "generators": generators.as_text(now),
@@ -113,6 +120,10 @@ def saved(loader: DataLoader[Any], place: Progress | None = None) -> dict[str, A
 
 def _initial_seed(loader: DataLoader[Any]) -> int:
     return (loader.generator or torch.default_generator).initial_seed()
+
+
+def _origins(loader: DataLoader[Any]) -> dict[str, str]:
+    return loader._record.origins | {"torch": str(torch.initial_seed())}
 
 
 @dataclasses.dataclass
@@ -128,6 +139,7 @@ class _State:
     stated: list[int | None]
     generators: Any
     epoch: Any
+    origins: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def _parsed(loader: DataLoader[Any], data: Any) -> _State:
@@ -186,35 +198,66 @@ def load(loader: DataLoader[Any], data: Any, closes_epoch: bool = False) -> None
     _refuse_another(loader, state)
     progress: Progress | None = state.epoch
     record.is_own = state.rank == rank
-    # Another rank's generators are this one's too, if the two were seeded alike.
-    alike = record.is_own or state.initial_seed == str(_initial_seed(loader))
-    if progress and not record.is_own:
-        progress.ended = []
-        losses = [] if alike else ["with other augmentations"]
-        if any(cursor is not None for cursor in progress.cursors):
-            losses.append("reads its earlier samples again to get there")
-            progress.cursors = [None] * len(progress.cursors)
-        if losses:
-            text = _OTHER_RANK.format(rank=rank, saved=state.rank, loss=" and ".join(losses))
-            warnings.warn(text, stacklevel=3)
-    # The script may have said already at which epoch it goes on.
-    if record.epochs_begun or not any(stated_epochs(loader)):
-        restate_epochs(loader, progress.stated if progress else state.stated)
+    record.shared = set(generators.GLOBALS) & set(state.generators)
+    if not record.is_own:
+        _adapt_to_rank(loader, state, rank)
+    if progress and _is_foreign(loader) and loader.persistent_workers and state.epochs_begun > 1:
+        if any(progress.rounds) and all(cursor is None for cursor in progress.cursors):
+            warnings.warn(_PERSISTED, stacklevel=3)
+    stated = progress.stated if progress else state.stated
+    asked, then = first_of(stated_epochs(loader)), first_of(stated)
+    # The script may have said already that it goes on at a later epoch.
+    if record.epochs_begun or not asked or (then is not None and asked < then):
+        restate_epochs(loader, stated)
     record.resumed, record.resumed_seed = progress, None
     record.tracker = record.next_seed = record.trail = None
     record.keeps_epoch = False
     record.epochs_begun = state.epochs_begun
-    record.shared = set(generators.GLOBALS) & set(state.generators)
-    if alike:
-        drawn = {"next_seed": torch.Generator(getattr(loader.generator, "device", "cpu"))}
-        generators.restore(generators.generators_of(loader) | drawn, state.generators)
-        if "next_seed" in state.generators:
-            record.resumed_seed = Seed(drawn["next_seed"])
+    drawn = {"next_seed": torch.Generator(getattr(loader.generator, "device", "cpu"))}
+    generators.restore(generators.generators_of(loader) | drawn, state.generators)
+    if "next_seed" in state.generators:
+        record.resumed_seed = Seed(drawn["next_seed"])
+
+
+def _adapt_to_rank(loader: DataLoader[Any], state: _State, rank: int) -> None:
+    """Another rank's generator is this one's too only if the two were seeded alike.
+
+    Otherwise all ranks would go on with the same samples.
+    """
+    seeds = loader.generator or torch.default_generator
+    own = generators.generators_of(loader) | {"workers": seeds, "next_seed": seeds}
+    unlike = {name for name, one in _origins(loader).items() if state.origins.get(name, one) != one}
+    losses = []
+    if state.initial_seed != str(_initial_seed(loader)):
+        unlike |= {name for name, generator in own.items() if generator is seeds}
+        losses.append("with other augmentations")
+    if "torch" in unlike:
+        unlike |= set(generators.GLOBALS)
+    state.generators = {name: one for name, one in state.generators.items() if name not in unlike}
+    if (progress := state.epoch) is None:
+        return
+    progress.ended = []
+    # Accelerate's ranks each take their part of rank 0's order.
+    if not hasattr(loader, "_prepared") and (unlike := unlike & set(progress.generators)):
+        progress.generators |= generators.states_of({name: own[name] for name in unlike})
+        losses.append("in another order if that comes from this rank's own seed")
+    if any(cursor is not None for cursor in progress.cursors):
+        losses.append("reads its earlier samples again to get there")
+        progress.cursors = [None] * len(progress.cursors)
+    if losses:
+        text = _OTHER_RANK.format(rank=rank, saved=state.rank, loss=" and ".join(losses))
+        warnings.warn(text, stacklevel=4)
+
+
+def first_of(epochs: list[int | None]) -> int | None:
+    return next((epoch for epoch in epochs if epoch is not None), None)
 
 
 def restate_epochs(loader: DataLoader[Any], epochs: list[int | None]) -> None:
     loader._record.set_epoch = epochs[0]
     for sampler, epoch in zip(loader._samplers(), epochs[1:], strict=False):
+        if epoch is None and hasattr(sampler, "set_epoch"):  # it keeps that under another name
+            epoch = epochs[0]
         if epoch is not None and _epoch_of(sampler) != epoch:
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)

@@ -114,7 +114,7 @@ class Reader:
         if missed is not None and missed.any():  # hits say nothing of the disk
             nanoseconds = nanoseconds[missed]
         # Not the slowest, which may only have lost its core.
-        slow = int(np.partition(nanoseconds, at := len(nanoseconds) * 7 // 8)[at])
+        slow = sorted(nanoseconds.tolist())[len(nanoseconds) * 7 // 8]  # NumPy's sort drops the GIL
         wanted = slow // _NANOSECONDS_A_THREAD
         self._threads = min(max(wanted, self._usual_threads), _MAX_WAITING_THREADS)
 

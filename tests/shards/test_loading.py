@@ -124,6 +124,34 @@ def test_any_workers_resume_to_the_same_batches(tmp_path, device, mode):
         assert_same(list(resumed) + list(resumed), first[count:] + second)
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("on_error", ["skip", "raise"])
+def test_a_batch_that_was_left_out_or_raised_is_behind_a_resume(tmp_path, mode, on_error):
+    bad = {3, 8, 9, 10, 11, 12, 13, 20}
+    shards = write_shards(tmp_path, [7, 1, 9, 6], mode, lambda n: b"?" if n in bad else jpeg(n))
+
+    def loader():
+        dataset = WebDataset(shards, small(), shuffle=True, shuffle_window=4)
+        return td.DataLoader(dataset, 2, device="cpu", on_error=on_error)
+
+    def steps(loader):
+        batches = iter(loader)
+        while True:
+            try:
+                yield next(batches)[1].tolist()
+            except td.DecodeError as error:
+                yield error.path
+            except StopIteration:
+                return
+
+    whole = loader()
+    expected, states = zip(*((step, whole.state_dict()) for step in steps(whole)), strict=True)
+    for at, step in enumerate(expected):
+        if isinstance(step, list):
+            (resumed := loader()).load_state_dict(states[at])
+            assert tuple(steps(resumed)) == expected[at + 1 :]
+
+
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_local_shards_need_no_workers_and_give_the_same_batches(tmp_path, kernel_device, drop_last):
     members = dict(members_of(range(23)))

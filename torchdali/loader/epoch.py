@@ -90,6 +90,7 @@ class _Run(Iterator[Any]):
             if fetched is None:
                 self._end(self._prefetcher)
                 continue
+            self._tracker.arrive(fetched.mark)
             with self._loader._stats.stage("collate"):
                 self._ready.extend(delivery(fetched))
             if delivery.lacks_spare and (task := self._opening.spare):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -45,11 +46,17 @@ class Tracker:
         self._in_order = in_order
         self._issued: dict[int, Any] = {}
         self._latest: Any = None
+        self._arrived: deque[Mark] = deque()  # of streams' batches
 
     def issuing(self, tasks: Iterator[Task]) -> Iterator[Task]:
         for task in tasks:
             self._issued[task.number] = task.indices
             yield task
+
+    def arrive(self, mark: Mark) -> None:
+        """Of every batch that reaches delivery, which may leave it out or raise."""
+        if self._progress.rounds:
+            self._arrived.append(mark)
 
     def hand_over(self, mark: Mark, tally: Tally) -> None:
         """A batch that has raised or was left out counts once a later one is handed over."""
@@ -57,9 +64,12 @@ class Tracker:
         progress.tally = tally
         if progress.rounds:
             progress.batches += 1
-            progress.rounds[mark.stream] = mark.number + 1
-            progress.cursors[mark.stream] = mark.cursor
-            progress.ended += [mark.stream] * mark.ends
+            behind = None
+            while behind is not mark:
+                behind = self._arrived.popleft()
+                progress.rounds[behind.stream] = behind.number + 1
+                progress.cursors[behind.stream] = behind.cursor
+                progress.ended += [behind.stream] * behind.ends
             return
         indices = self._issued.pop(mark.number)
         if mark.number < progress.batches:

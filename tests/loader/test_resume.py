@@ -362,13 +362,13 @@ def test_a_stored_state_of_version_1_opens(tmp_path):
     """Saved after 2 batches of the second epoch, with the labels and first pixels that followed."""
     sample = json.loads((Path(__file__).parent / "stored/state-v1.json").read_text())
     loader = td.DataLoader(stored_dataset(tmp_path), 2, True, device="cpu")
+    assert loader.state_dict().keys() == sample["state"].keys()
     batches = on_cpu(itertools.chain(*resumed(loader, sample["state"])))
     assert [labels.tolist() for _, labels in batches] == sample["labels"]
     assert [images[:, 0, 0, 0].tolist() for images, _ in batches] == sample["pixels"]
 
 
 def stored_dataset(folder):
-
     paths = [folder / f"{number}.png" for number in range(12)]
     for path in paths:
         Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16)).save(path)

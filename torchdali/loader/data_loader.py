@@ -20,6 +20,7 @@ from torchdali.loader.fetch import Fetcher
 from torchdali.loader.handover import OPTIONS, PinMemory
 from torchdali.loader.job import Plain
 from torchdali.loader.lightning_calls import being_rebuilt, fit_calling
+from torchdali.loader.record import Record
 from torchdali.loader.stats import Stats
 from torchdali.loader.workers import Workers
 
@@ -84,7 +85,7 @@ class DataLoader(data.DataLoader[T_co]):
         self.cache_bytes = cache_bytes
         self._stats = Stats()
         self._workers: Workers | None = None  # only while they persist
-        self._record = state.Record(self)
+        self._record = Record(self)
         if original is not None:
             self._stats = original._stats
             for name, default in OPTIONS.items():  # it sees none behind a subclass's `**kwargs`

@@ -25,6 +25,7 @@ from torchdali.loader.epoch import Epoch
 from torchdali.loader.lightning_calls import Fit
 from torchdali.loader.opening import OtherOrderError
 from torchdali.loader.order import Seed, seeds_early
+from torchdali.loader.record import Record
 from torchdali.loader.trail import Trail
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class _Resume:
     steps: int
     is_over: bool  # whether the loop will take no more batches of the saved epoch
     # By the loader's number, its state and the record that has it: the loop may replace a loader.
-    states: dict[int, tuple[Any, state.Record]] = field(default_factory=dict)
+    states: dict[int, tuple[Any, Record]] = field(default_factory=dict)
     generator: torch.Tensor | None = None  # the global one's state, as the loaders have left it
 
 
@@ -115,7 +116,7 @@ def _load(loader: DataLoader[Any], number: int, data: Any, resume: _Resume) -> N
 
 
 def _is_ours(loader: Any) -> bool:
-    return isinstance(getattr(loader, "_record", None), state.Record)
+    return isinstance(getattr(loader, "_record", None), Record)
 
 
 def _load_what_is_left(loop: Any) -> None:

@@ -19,7 +19,7 @@ from torchdali.loader import generators
 from torchdali.loader.job import Task
 from torchdali.loader.order import Seed, indices_of, tasks_of
 from torchdali.loader.progress import Progress, check_of
-from torchdali.loader.state import first_of, restate_epochs, stated_epochs
+from torchdali.loader.record import first_of, restate_epochs, stated_epochs
 from torchdali.loader.streams import Start
 
 if TYPE_CHECKING:

@@ -16,14 +16,14 @@ from torch.utils.data import IterableDataset
 
 from torchdali.core.ranks import rank_and_count
 from torchdali.datasets._fingerprint import description, fingerprint
-from torchdali.datasets._streams import Streams, has_streams
+from torchdali.datasets._streams import has_streams
 from torchdali.loader import generators
 from torchdali.loader.order import Seed
-from torchdali.loader.progress import Progress, Tally, Tracker
+from torchdali.loader.progress import Progress, Tally
+from torchdali.loader.record import first_of, restate_epochs, stated_epochs
 
 if TYPE_CHECKING:
     from torchdali.loader.data_loader import DataLoader
-    from torchdali.loader.trail import Trail
 
 VERSION = 1
 _AFRESH = "Make the loader as it was then, or leave the state out and start with a new epoch."
@@ -36,37 +36,6 @@ _PERSISTED = (
     "from an earlier epoch. If its order is random, samples are repeated and lost. Give it "
     "state_dict and load_state_dict, or pass persistent_workers=False."
 )
-
-
-class Record:
-    """What a loader knows of its epochs."""
-
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        self.origins = generators.origins_of(generators.generators_of(loader))
-        self.set_epoch: int | None = None
-        self.epochs_begun = 0
-        self.tracker: Tracker | None = None  # of the latest epoch, while that is under way
-        self.next_seed: Seed | None = None  # that `iter()` has drawn, until `next()`
-        self.shared: set[str] = set()  # the global generators that its sampler draws from
-        self.resumed: Progress | None = None  # loaded, and not taken up yet
-        self.resumed_seed: Seed | None = None
-        self.is_own = True  # whether this rank saved that
-        self.keeps_epoch = False  # whether it goes on even if another epoch is set meanwhile
-        self.gave_cursors = False  # whether an iterable dataset has been given a state of its own
-        self.trail: Trail | None = None  # only under a framework
-        self.steps_before: int | None = None  # Lightning's, when the trail began
-
-
-def _epoch_of(sampler: Any) -> Any:
-    return sampler._epoch if isinstance(sampler, Streams) else getattr(sampler, "epoch", None)
-
-
-def stated_epochs(loader: DataLoader[Any]) -> list[int | None]:
-    epochs = [
-        loader._record.set_epoch,
-        *map(_epoch_of, loader._samplers()),
-    ]
-    return [int(epoch) if isinstance(epoch, Integral) else None for epoch in epochs]
 
 
 def kept(loader: DataLoader[Any], states: dict[str, Any]) -> dict[str, Any]:
@@ -135,11 +104,11 @@ class _State:
     rank: int
     ranks: int
     initial_seed: str
+    origins: dict[str, str]
     epochs_begun: int
     stated: list[int | None]
     generators: Any
     epoch: Any
-    origins: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def _parsed(loader: DataLoader[Any], data: Any) -> _State:
@@ -247,19 +216,3 @@ def _adapt_to_rank(loader: DataLoader[Any], state: _State, rank: int) -> None:
     if losses:
         text = _OTHER_RANK.format(rank=rank, saved=state.rank, loss=" and ".join(losses))
         warnings.warn(text, stacklevel=4)
-
-
-def first_of(epochs: list[int | None]) -> int | None:
-    return next((epoch for epoch in epochs if epoch is not None), None)
-
-
-def restate_epochs(loader: DataLoader[Any], epochs: list[int | None]) -> None:
-    loader._record.set_epoch = epochs[0]
-    for sampler, epoch in zip(loader._samplers(), epochs[1:], strict=False):
-        if epoch is None and hasattr(sampler, "set_epoch"):  # it keeps that under another name
-            epoch = epochs[0]
-        if epoch is not None and _epoch_of(sampler) != epoch:
-            if hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(epoch)
-            else:
-                sampler.epoch = epoch

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from torchdali.loader.progress import Progress, Tally
 
 if TYPE_CHECKING:
-    from torchdali.loader.state import Record
+    from torchdali.loader.record import Record
 
 _MOST_AHEAD = 2  # one batch fetched early, and one whose step is unfinished
 

@@ -129,6 +129,17 @@ def test_the_trials_of_an_emulated_gpu(tried):
     assert "only 2 of 5" in tried("nvJPEG").detail  # the stand-in takes no more
 
 
+@pytest.mark.parametrize("name", ["GPU images", "nvJPEG", "NVDEC"])
+@pytest.mark.parametrize("kind", [torch.OutOfMemoryError, RuntimeError])
+def test_a_full_gpu_is_not_taken_for_a_missing_library(tried, monkeypatch, name, kind):
+    def full(_):
+        raise kind("creating a decoder: out of memory")
+
+    monkeypatch.setattr(decodes, "gpu_for", full)
+    finding = tried(name)
+    assert finding.status == "failed" and "`nvidia-smi` lists them" in finding.remedy
+
+
 def test_wrong_pixels_are_found(tried, monkeypatch):
     monkeypatch.setattr(emulation, "write_plane", lambda *_: None)
     assert "levels away from Pillow's" in tried("nvJPEG").detail

@@ -15,7 +15,7 @@ from tests.helpers import Deferring, as_is, assert_same, encode, picture, small
 from tests.loader.resuming import folder_loader
 from tests.processes import python
 from torchdali.core import ranges
-from torchdali.cuda import decoders, lane, reader
+from torchdali.cuda import decoders, lane, nvdec, reader
 from torchdali.cuda.gpu import Gpu
 from torchdali.loader import stats
 
@@ -111,11 +111,13 @@ def test_stages_are_nvtx_ranges(folder, kernel_device, monkeypatch):
 
 @pytest.mark.parametrize("place", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_stalled_read_is_named_loses_no_batch_and_lets_the_process_end(
-    folder, tmp_path, host_gpu, place
+    folder, tmp_path, request, place
 ):
     shim, source = tmp_path / "stalling.so", Path(__file__).with_name("stalling.c")
     subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", shim], check=True)
-    library = [host_gpu.library._handle._name] if place == "emulated" else []
+    library = []
+    if place == "emulated":
+        library.append(request.getfixturevalue("host_gpu").library._handle._name)
     result = python(
         "-m", "tests.loader.stalled", folder, *library, environment={"LD_PRELOAD": str(shim)}
     )
@@ -222,7 +224,20 @@ def test_a_lack_of_memory_loses_no_batch(folder, kernel_device, full):
     assert_same(batches, expected)
 
 
-def test_nor_does_one_while_the_decoder_is_checked(folder, kernel_device, full, monkeypatch):
+def test_a_lack_of_memory_does_not_rule_out_nvdec(monkeypatch):
+    def full(_):
+        raise torch.OutOfMemoryError("out of memory")
+
+    monkeypatch.setattr(nvdec, "Nvdec", full)
+    with pytest.raises(torch.OutOfMemoryError):
+        nvdec.choose(gpu := object(), "auto")
+    monkeypatch.setattr(nvdec, "Nvdec", lambda _: nvdec)
+    assert nvdec.choose(gpu, "auto") is nvdec
+
+
+def test_a_lack_of_memory_while_the_decoder_is_checked_loses_no_batch(
+    folder, kernel_device, full, monkeypatch
+):
     expected, choose = list(seeded_batches(folder, kernel_device)), decoders.choose
 
     def checking(gpu, name):

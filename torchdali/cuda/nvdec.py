@@ -9,6 +9,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import torch
 
 from torchdali.cuda.gpu import Gpu
 from torchdali.media import demux
@@ -128,5 +129,7 @@ def _open(gpu: Gpu) -> Nvdec | str:
     """The engines, or why there are none."""
     try:
         return Nvdec(gpu)
+    except torch.OutOfMemoryError:  # which may pass, so it is not kept
+        raise
     except RuntimeError as error:
         return str(error)

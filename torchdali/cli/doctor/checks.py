@@ -43,6 +43,7 @@ _VIDEO = (
     "In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video. "
     "On the host, install the driver's libnvcuvid (Ubuntu: libnvidia-decode)."
 )
+_FULL = "The GPU is full, or too many processes use it. `nvidia-smi` lists them: end some."
 _LOADER = "torch", "torchvision", "Pillow", "PyAV"
 _KERNELS = "GPU", *_LOADER, "torch CUDA", "library"
 
@@ -93,7 +94,8 @@ def finding_of(check: Check, statuses: dict[str, str]) -> Finding:
         finding = of_error(FAILED, error)
     except Exception as error:
         text = "\n".join(str(error).strip().splitlines()[:3])
-        finding = Finding(FAILED, f"{type(error).__name__}: {text}")
+        is_full = isinstance(error, RuntimeError) and "out of memory" in str(error)
+        finding = Finding(FAILED, f"{type(error).__name__}: {text}", _FULL if is_full else "")
     needs_remedy = finding.status in (FAILED, WARNING) and not finding.remedy
     return finding._replace(remedy=check.remedy) if needs_remedy else finding
 

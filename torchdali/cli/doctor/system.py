@@ -102,12 +102,7 @@ def torch_cuda() -> Finding:
 
     if mismatch := driver.torch_mismatch(torch.version.cuda):
         return Finding(FAILED, *mismatch)
-    try:
-        torch.ones(2, device="cuda").sum().item()
-    except RuntimeError as error:
-        if "out of memory" in str(error):
-            return Finding(FAILED, "the GPU's memory is full", "`nvidia-smi` shows who holds it.")
-        raise
+    torch.ones(2, device="cuda").sum().item()
     return Finding(OK, f"a kernel runs on cuda:{torch.cuda.current_device()}")
 
 

@@ -115,14 +115,19 @@ class PackedList:
         index, count = operator.index(index), len(self)
         if not -count <= index < count:
             raise IndexError(f"index {index} is out of range for a list of {count} images")
-        return self._paths(np.array([index % count]))[0], self.labels[index]
+        at = index % count
+        return self._decoded([(at, *self._edges[at : at + 2].tolist())])[0], self.labels[index]
 
     def _paths(self, indices: Ints) -> list[str]:
-        columns = indices // _CHUNK, self._edges[indices], self._edges[indices + 1] - 1
+        starts, ends = self._edges[indices].tolist(), self._edges[indices + 1].tolist()
+        return self._decoded(zip(indices.tolist(), starts, ends, strict=True))
+
+    def _decoded(self, rows: Iterable[tuple[int, ...]]) -> list[str]:
+        """A row is a path's index and its two edges."""
         stems, text, prefix = self._stems, self._text.data, self._prefix
         paths = [
-            (stems[chunk] + text[start:end]).decode("utf-8", "surrogatepass")
-            for chunk, start, end in zip(*(one.tolist() for one in columns), strict=True)
+            (stems[index // _CHUNK] + text[start : end - 1]).decode(*_CODEC)
+            for index, start, end in rows
         ]
         return [path if path[:1] == "/" else prefix + path for path in paths] if prefix else paths
 

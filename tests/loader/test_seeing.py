@@ -212,16 +212,23 @@ def seeded_batches(folder, device):
     return iter(folder_loader(folder, device, 1, generator=torch.Generator().manual_seed(0)))
 
 
-def test_a_lack_of_memory_loses_no_batch(folder, kernel_device, full):
-    expected, batches = list(seeded_batches(folder, kernel_device)), []
+@pytest.mark.parametrize("where", ["batch", "decoder's check"])
+def test_a_lack_of_memory_loses_no_batch(folder, kernel_device, full, monkeypatch, where):
+    expected, choose = list(seeded_batches(folder, kernel_device)), decoders.choose
+
+    def checking(gpu, name):
+        gpu.scratch(1 << 10)
+        return choose(gpu, name)
+
+    if where == "decoder's check":
+        monkeypatch.setattr(decoders, "choose", checking)
     full.append(True)
     source = seeded_batches(folder, kernel_device)
     for _ in range(2):
         with pytest.raises(torch.OutOfMemoryError):
             next(source)
     full.clear()
-    batches += source
-    assert_same(batches, expected)
+    assert_same(list(source), expected)
 
 
 def test_a_lack_of_memory_does_not_rule_out_nvdec(monkeypatch):
@@ -233,25 +240,6 @@ def test_a_lack_of_memory_does_not_rule_out_nvdec(monkeypatch):
         nvdec.choose(gpu := object(), "auto")
     monkeypatch.setattr(nvdec, "Nvdec", lambda _: nvdec)
     assert nvdec.choose(gpu, "auto") is nvdec
-
-
-def test_a_lack_of_memory_while_the_decoder_is_checked_loses_no_batch(
-    folder, kernel_device, full, monkeypatch
-):
-    expected, choose = list(seeded_batches(folder, kernel_device)), decoders.choose
-
-    def checking(gpu, name):
-        gpu.scratch(1 << 10)
-        return choose(gpu, name)
-
-    monkeypatch.setattr(decoders, "choose", checking)
-    full.append(True)
-    source = seeded_batches(folder, kernel_device)
-    for _ in range(2):
-        with pytest.raises(torch.OutOfMemoryError):
-            next(source)
-    full.clear()
-    assert_same(list(source), expected)
 
 
 def test_a_loop_that_ignores_a_lack_of_memory_ends(folder, kernel_device, full):

@@ -3,6 +3,7 @@ import os
 import sys
 import tarfile
 import traceback
+import zipfile
 
 import pytest
 import torch
@@ -143,6 +144,21 @@ def test_a_server_without_ranges_sends_the_shard_once(web):
     dataset = WebDataset(f"http://127.0.0.1:{web.port}/000.tar")
     assert targets(dataset) == list(range(60)) and web.requests == 2
     assert flat(batches(dataset, size=25, reopen=True)) == list(range(60))
+
+
+@pytest.mark.parametrize("cache", ["filecache", "simplecache", "blockcache", "cached"])
+@pytest.mark.parametrize("form", ["{}::memory://a.tar", "zip://a::{}::memory://a.zip", "{}://a"])
+def test_fsspecs_disk_caches_are_refused(cache, form):
+    for kind in WebDataset, TFRecords:
+        with pytest.raises(ValueError, match=rf"fsspec's {cache}, .*\n.*cache=\"ram\""):
+            kind(form.format(cache))
+
+
+def test_shards_in_an_archive_on_a_server(web):
+    with zipfile.ZipFile(web.folder / "cached.zip", "w") as archive:
+        archive.write(web.folder / "000.tar", "cached/000.tar")
+    dataset = WebDataset(f"zip://cached/*.tar::http://127.0.0.1:{web.port}/cached.zip")
+    assert targets(dataset) == list(range(60))
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ Shards = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 MAX_SHARDS = 1_000_000
 _BRACES = re.compile(r"\{(\d+\.\.\d+|[^{},]*(?:,[^{},]*)+)\}")
 _URL = re.compile(r"(\w+::)*[a-zA-Z][\w+.-]*://")
+_DISK_CACHE = re.compile(r"(?:^|::)(filecache|simplecache|blockcache|cached)(?=::|://)")
 
 
 def is_url(shard: str) -> bool:
@@ -57,6 +58,12 @@ def patterns_of(shards: Shards) -> list[str]:
             raise ValueError(
                 "A `pipe:` shard is a shell command, and torchdali runs none. Pass the URL itself, "
                 'such as "s3://bucket/train-{000..099}.tar", and any settings as storage_options.'
+            )
+        if is_url(text) and (cache := _DISK_CACHE.search(text)):
+            raise ValueError(
+                f"{shown(text)} goes through fsspec's {cache[1]}, which can give wrong bytes when "
+                "workers share a shard or a connection drops.\nLeave that out of the URL. Pass "
+                'cache="ram" to the loader, or copy the shards to a disk.'
             )
         text = text.removeprefix("file://")
         patterns += [text] if os.path.isfile(text) else _expanded(text, MAX_SHARDS - len(patterns))

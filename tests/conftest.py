@@ -127,6 +127,14 @@ def device(request, monkeypatch):
     return _device(request, monkeypatch)
 
 
+@pytest.fixture(params=["cpu", *_KERNELS])
+def place(request):
+    """Another process's argument for `emulation.device_at`."""
+    if request.param == "emulated":
+        return request.getfixturevalue("host_gpu").library._handle._name
+    return request.param
+
+
 @pytest.fixture
 def folder(tmp_path):
     """A small ImageFolder of 12 files in 3 classes, which the test may change."""

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -141,3 +142,11 @@ def emulate(monkeypatch, gpu):
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     for module in (explain, gpu_collate, on_batch, prefetch):
         monkeypatch.setattr(module, "gpu_for", lambda _: gpu)
+
+
+def device_at(place):
+    """A `device=` for the rest of this process. `place` is one, or the path of a host library."""
+    if place in ("cpu", "cuda"):
+        return place
+    emulate(pytest.MonkeyPatch(), HostGpu(Library(Path(place))))
+    return "cuda"

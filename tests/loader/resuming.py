@@ -9,6 +9,7 @@ import torch
 from torchvision.datasets import ImageFolder
 
 import torchdali as td
+from tests.emulation import device_at
 from tests.helpers import train_recipe
 
 
@@ -39,10 +40,10 @@ def on_cpu(batches):
     return [[part.cpu() for part in batch] for batch in batches]
 
 
-def train(root, device, workers, work, kill_after):
+def train(root, place, workers, work, kill_after):
     """Three epochs, with a checkpoint after each step and each epoch."""
     torch.manual_seed(int(workers))  # which a resumed run must not need
-    loader = folder_loader(root, device, num_workers=int(workers), worker_init_fn=int)
+    loader = folder_loader(root, device_at(place), num_workers=int(workers), worker_init_fn=int)
     checkpoint, first, events = f"{work}/checkpoint", 0, 0
     if os.path.exists(checkpoint):
         first, events, state = torch.load(checkpoint, weights_only=True)

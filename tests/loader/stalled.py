@@ -9,12 +9,10 @@ import torchdali as td
 from tests import emulation
 from tests.helpers import small
 from torchdali.cuda import executor
-from torchdali.native.library import Library
 
 
-def main(folder, library=None):
-    if library:
-        emulation.emulate(pytest.MonkeyPatch(), emulation.HostGpu(Library(Path(library))))
+def main(folder, place):
+    assert emulation.device_at(place) == "cuda"
     paths = sorted(Path(folder).glob("*/*"))
     dataset, marker = td.datasets.ImageList(paths, None, small()), Path(f"{paths[9]}.stall")
     list(td.DataLoader(dataset, 12, device="cuda"))  # so that no timeout counts the start of CUDA

@@ -3,7 +3,9 @@
 import os
 import signal
 import subprocess
+import threading
 import time
+from concurrent import futures
 from pathlib import Path
 
 import pytest
@@ -109,38 +111,44 @@ def test_stages_are_nvtx_ranges(folder, kernel_device, monkeypatch):
     assert set(pushed) == STAGES and len(pushed) == len(popped)
 
 
-@pytest.mark.parametrize("place", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_stalled_read_is_named_loses_no_batch_and_lets_the_process_end(
-    folder, tmp_path, request, place
-):
+@pytest.mark.parametrize(
+    "place", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+def test_a_stalled_read_is_named_loses_no_batch_and_lets_the_process_end(folder, tmp_path, place):
     shim, source = tmp_path / "stalling.so", Path(__file__).with_name("stalling.c")
     subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", shim], check=True)
-    library = []
-    if place == "emulated":
-        library.append(request.getfixturevalue("host_gpu").library._handle._name)
     result = python(
-        "-m", "tests.loader.stalled", folder, *library, environment={"LD_PRELOAD": str(shim)}
+        "-m", "tests.loader.stalled", folder, place, environment={"LD_PRELOAD": str(shim)}
     )
     assert result.stdout.splitlines() == [str(list(range(12)))] * 2, result.stderr
     assert result.returncode == 1 and "Check that storage" in result.stderr
 
 
 def test_a_stall_that_the_reader_reports_late_is_raised_once(folder, kernel_device, monkeypatch):
-    paths, read, stalled = sorted(folder.glob("*/*"))[:1], reader.Reader._read, []
+    paths, read, wait = sorted(folder.glob("*/*"))[:1], reader.Reader._read, futures.wait
+    reading, waited_again, timed_out = threading.Event(), threading.Event(), []
     dataset = td.datasets.ImageList(paths, None, small())
     expected = list(td.DataLoader(dataset, device=kernel_device))
 
     def stalls_once(own, files, sources):
-        if not stalled:
-            stalled.append(True)
+        if not reading.is_set():
             files["nanoseconds"] = reader.CONSTANTS["READING"]
-            time.sleep(2.5)
+            reading.set()
+            waited_again.wait(100)
             own._under_way = None
-            raise reader.stalled_read([str(paths[0])], 2)
+            raise reader.stalled_read([str(paths[0])], 100)
         read(own, files, sources)
 
+    def times_out_once(pending, timeout):
+        if timed_out:
+            waited_again.set()
+            return wait(pending, timeout)
+        timed_out.append(reading.wait(timeout))
+        return wait(pending, 0)
+
     monkeypatch.setattr(reader.Reader, "_read", stalls_once)
-    batches = iter(td.DataLoader(dataset, device=kernel_device, num_workers=1, timeout=2))
+    monkeypatch.setattr(futures, "wait", times_out_once)
+    batches = iter(td.DataLoader(dataset, device=kernel_device, num_workers=1, timeout=100))
     with pytest.raises(RuntimeError, match=f"reading {paths[0]}"):
         next(batches)
     assert_same(list(batches), expected)

@@ -10,6 +10,7 @@ import torch
 from torchvision.transforms.functional import pil_to_tensor
 
 from tests.helpers import assert_same, pillow_pixels, small
+from tests.processes import python
 from tests.shards import servers
 from tests.shards.servers import SECRET, s3_options, serving
 from tests.shards.test_tfrecords import GZIP, LABELS, PLAIN
@@ -84,6 +85,25 @@ def test_s3_in_workers_forked_after_use(s3):
     loader = torch.utils.data.DataLoader(dataset, 8, num_workers=2, timeout=60)
     assert sorted(flat(labels.tolist() for _, labels in loader)) == list(range(40))
     assert sorted(targets(dataset)) == list(range(40))
+
+
+def test_workers_read_with_an_fsspec_that_does_not_notice_a_fork(web):
+    code = """
+import asyncio, sys, torch
+from unittest import mock
+with mock.patch("os.register_at_fork"):
+    import fsspec.asyn
+from torchvision.transforms import PILToTensor
+from torchdali.datasets import WebDataset
+dataset = WebDataset(sys.argv[1], PILToTensor())
+next(iter(dataset))
+loader = torch.utils.data.DataLoader(
+    dataset, None, num_workers=1, timeout=30, multiprocessing_context="fork"
+)
+print(sorted(label for _, label in loader))
+"""
+    result = python("-c", code, f"http://127.0.0.1:{web.port}/000.tar")
+    assert result.stdout.strip() == str(list(range(60))), result.stderr
 
 
 def test_s3_cut_and_missing_shards(s3):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -24,6 +26,15 @@ FIRST_PAUSE = 0.5  # seconds, doubled each time
 PATIENCE = 40.0  # seconds a request. All attempts end before NCCL gives up, after 600.
 
 _VERSION_FIELDS = "ETag", "etag", "generation", "mtime", "LastModified", "Last-Modified", "created"
+
+
+def _after_fork() -> None:
+    """An older fsspec keeps the parent's event loop, whose thread is gone, and waits for ever."""
+    if reset := getattr(sys.modules.get("fsspec.asyn"), "reset_lock", None):
+        reset()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _started(work: Callable[[], Any]) -> Future[Any]:

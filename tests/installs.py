@@ -12,11 +12,14 @@ import struct
 import subprocess
 import sys
 import venv
+import zipfile
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from packaging.requirements import Requirement
 
 from torchdali.cuda.decoders import example
 from torchdali.native import toolchain
@@ -173,6 +176,25 @@ def test_the_toolchain_extra_needs_no_system_toolkit(tmp_path):
     place.python("-m", "torchdali", "build", *ARCHITECTURE)
     found = place.does_the_main_job(place.site)
     assert "/nvidia/cu" in found["compiler"] and "built here" in found["library"]
+
+
+def test_shards_are_read_with_the_oldest_versions_that_the_extras_allow(tmp_path):
+    root = zipfile.Path(only("*.whl"))
+    (details,) = (one for one in root.iterdir() if one.name.endswith(".dist-info"))
+    extras = [{"extra": name} for name in ("lmdb", "tfrecord", "remote", "s3")]
+    oldest = {
+        str(one).partition(";")[0].replace(">=", "==")
+        for one in map(Requirement, PathDistribution(details).requires)
+        if one.marker and any(map(one.marker.evaluate, extras))
+    }
+    assert len(oldest) == 5 and all("==" in one for one in oldest)
+    place = Place(tmp_path, tmp_path / "cache")
+    # The S3 server needs a boto3 that agrees with that s3fs.
+    place.python(
+        "-m", "pip", "install", "--ignore-installed", *oldest, "aiobotocore[boto3]==2.11.2"
+    )
+    files = [ROOT / f"tests/shards/test_{name}.py" for name in ("lmdb", "tfrecords", "remote")]
+    place.python("-m", "pytest", "-q", "-m", "not gpu", *files)
 
 
 def test_an_earlier_builds_files_are_not_shipped(tmp_path, cache, checkout):

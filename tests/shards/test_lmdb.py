@@ -110,12 +110,14 @@ def test_a_bad_datum_is_named(tmp_path, value, cause):
     assert labels.tolist() == [7]
 
 
-def test_a_bad_database_is_refused(mixed, tmp_path):
-    import lmdb
-
+def test_a_second_handle_is_explained_where_lmdb_refuses_it(mixed):
+    lmdb = pytest.importorskip("lmdb", "2")
     with lmdb.open(str(mixed / "data.mdb"), subdir=False, lock=False):
         with pytest.raises(OSError, match="Close that handle"):
             Lmdb(mixed)
+
+
+def test_a_bad_database_is_refused(mixed, tmp_path):
     os.truncate(mixed / "data.mdb", 3 * 4096)
     with pytest.raises(td.DecodeError, match="is cut: it has 12,288 of its"):
         Lmdb(mixed)

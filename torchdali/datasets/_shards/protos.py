@@ -29,8 +29,8 @@ _MESSAGES = {
 
 
 @functools.cache
-def message(name: str, extra: str) -> Any:
-    """Its class. The pool is our own, so TensorFlow's and Caffe's may be loaded beside it."""
+def _classes(name: str, extra: str) -> dict[str, Any]:
+    """The pool is our own, so TensorFlow's and Caffe's may be loaded beside it."""
     descriptors, pools, factory = (
         needed(f"google.protobuf.{module}", f"Reading a {name}", extra)
         for module in ("descriptor_pb2", "descriptor_pool", "message_factory")
@@ -47,7 +47,16 @@ def message(name: str, extra: str) -> Any:
                 field.type = getattr(field, f"TYPE_{kind.upper()}")
     pool = pools.DescriptorPool()
     pool.Add(file)
-    return factory.GetMessageClass(pool.FindMessageTypeByName(f"torchdali.{name}"))
+    # All are kept, since an older protobuf crashes once a nested message's class is collected.
+    return {
+        title: factory.GetMessageClass(pool.FindMessageTypeByName(f"torchdali.{title}"))
+        for title in _MESSAGES
+    }
+
+
+def message(name: str, extra: str) -> Any:
+    """Its class."""
+    return _classes(name, extra)[name]
 
 
 def parsed(name: str, extra: str, data: bytes) -> Any:

@@ -29,7 +29,7 @@ def write(path, codec, rate=48_000, video="libx264", fps=25, delay=0, sound=None
             container.mux([] if number in still else pictures.encode(frame))
             if number >= late and number not in gap:
                 part = sound[:, number * step :][:, :step].T.reshape(1, -1)
-                frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(part), "flt", layout)
+                frame = av.AudioFrame.from_ndarray(part.astype(np.float32), "flt", layout)
                 frame.rate, frame.time_base = rate, Fraction(1, rate)
                 frame.pts = (number + delay) * step
                 container.mux(track.encode(frame))

@@ -85,7 +85,7 @@ def checked(gpu: Gpu, decoder: JpegDecoder) -> JpegDecoder:
         pixels = lane.run([group], Outcome()).pieces[0].pixels.to("cpu", non_blocking=True)
         gpu.mark().synchronize()
 
-    expected = np.array([Image.open(io.BytesIO(file)).convert("RGB") for file in files])
+    expected = np.stack([np.array(Image.open(io.BytesIO(file)).convert("RGB")) for file in files])
     errors = np.abs(pixels.permute(0, 2, 3, 1).numpy().astype(int) - expected).max((1, 2, 3))
     decoder.takes[: len(LAYOUTS)] = right = errors <= decoder.most_error
     wrong = [name for name, is_right in zip(LAYOUTS, right, strict=True) if not is_right]

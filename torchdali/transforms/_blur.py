@@ -75,7 +75,7 @@ class PilGaussianBlur(EffectOp):
         if image.dtype != torch.uint8:
             raise TypeError("PilGaussianBlur takes uint8 pixels. Put it before the conversion.")
         planes = pixels_of(image).reshape(-1, *image.shape[-2:]).numpy(force=True)
-        blurred = np.array([self.apply(Image.fromarray(plane), *values) for plane in planes])
+        blurred = np.stack([self.apply(Image.fromarray(plane), *values) for plane in planes])
         return in_type_of(image, torch.from_numpy(blurred).view(image.shape).to(image.device))
 
     def effects(self, values: Floats, height: Ints, width: Ints, form: Form) -> list[Effect]:

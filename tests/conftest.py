@@ -127,12 +127,21 @@ def device(request, monkeypatch):
     return _device(request, monkeypatch)
 
 
-@pytest.fixture(params=["cpu", *_KERNELS])
-def place(request):
+def _place(request):
     """Another process's argument for `emulation.device_at`."""
     if request.param == "emulated":
         return request.getfixturevalue("host_gpu").library._handle._name
     return request.param
+
+
+@pytest.fixture(params=_KERNELS)
+def kernel_place(request):
+    return _place(request)
+
+
+@pytest.fixture(params=["cpu", *_KERNELS])
+def place(request):
+    return _place(request)
 
 
 @pytest.fixture

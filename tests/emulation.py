@@ -146,7 +146,9 @@ def emulate(monkeypatch, gpu):
 
 def device_at(place):
     """A `device=` for the rest of this process. `place` is one, or the path of a host library."""
-    if place in ("cpu", "cuda"):
-        return place
+    if place == "cpu":
+        return "cpu"
+    if place == "cuda":
+        return "cuda:0"  # which all ranks share
     emulate(pytest.MonkeyPatch(), HostGpu(Library(Path(place))))
     return "cuda"

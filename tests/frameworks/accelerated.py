@@ -8,7 +8,8 @@ import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 
 import torchdali as td
-from tests.frameworks.common import Stream, doubled, kernels_ran, numbered, use_kernels
+from tests.emulation import device_at
+from tests.frameworks.common import Stream, doubled, kernels_ran, numbered
 
 
 def labels_of(loader):
@@ -46,7 +47,7 @@ def resumed(make, work):
 
 
 def main(folder, shards, work, place):
-    device, work = use_kernels(pytest.MonkeyPatch(), place), Path(work)
+    device, work = device_at(place), Path(work)
     accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
     dataset, results = numbered(folder, 11), {}
 

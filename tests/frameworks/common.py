@@ -5,9 +5,7 @@ from pathlib import Path
 import torch
 
 import torchdali as td
-from tests import emulation
 from tests.helpers import train_recipe
-from torchdali.native.library import Library
 
 
 def paths_in(folder):
@@ -36,17 +34,3 @@ def doubled(batch):
 
 def kernels_ran(loader, count):
     return loader.stats()["augmented"] == {"gpu": count, "cpu": 0}
-
-
-def place_of(request):
-    """For `use_kernels` in another process, from a test that has the `kernel_device` fixture."""
-    if request.node.callspec.params["kernel_device"] == "cuda":
-        return "cuda"
-    return request.getfixturevalue("host_gpu").library._handle._name
-
-
-def use_kernels(monkeypatch, place):
-    if place == "cuda":
-        return "cuda:0"
-    emulation.emulate(monkeypatch, emulation.HostGpu(Library(Path(place))))
-    return "cuda"

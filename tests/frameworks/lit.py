@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 
 import lightning
-import pytest
 import torch
 from lightning.pytorch.callbacks import BasePredictionWriter
 from torch.utils._pytree import tree_leaves
 
 import torchdali as td
-from tests.frameworks.common import doubled, kernels_ran, numbered, use_kernels
+from tests.emulation import device_at
+from tests.frameworks.common import doubled, kernels_ran, numbered
 
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.ERROR)
@@ -100,7 +100,7 @@ def injected(dataset, device, kind, in_hook, **ddp):
 
 
 def main(folder, work, place):
-    device, work = use_kernels(pytest.MonkeyPatch(), place), Path(work)
+    device, work = device_at(place), Path(work)
     ddp = {"devices": 2, "strategy": "ddp"}
     dataset = numbered(folder)
     results = {

@@ -10,7 +10,7 @@ import torch
 from torch.utils import data
 
 import torchdali as td
-from tests.frameworks.common import Stream, doubled, kernels_ran, numbered, paths_in, place_of
+from tests.frameworks.common import Stream, doubled, kernels_ran, numbered, paths_in
 from tests.helpers import assert_same, small
 from tests.processes import torchrun
 
@@ -128,16 +128,14 @@ def test_what_a_subclass_adds_is_still_reported(accelerator):
         td.wrap(accelerator.prepare(Moving(range(3))))
 
 
-def test_two_ranks(folder, tmp_path, kernel_device, request):
+def test_two_ranks(folder, tmp_path, kernel_place):
     (shards := tmp_path / "shards").mkdir()
     for number, path in enumerate(paths_in(folder)):
         (label := tmp_path / "label").write_text(str(number))
         with tarfile.open(shards / f"{number % 2}.tar", "a") as archive:
             archive.add(path, f"{number}.jpg")
             archive.add(label, f"{number}.cls")
-    run = torchrun(
-        "-m", "tests.frameworks.accelerated", folder, shards, tmp_path, place_of(request)
-    )
+    run = torchrun("-m", "tests.frameworks.accelerated", folder, shards, tmp_path, kernel_place)
     assert run.returncode == 0, run.stderr
     ranks = [torch.load(tmp_path / f"{rank}.pt") for rank in range(2)]
     for rank in ranks:

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import torchdali as td
-from tests.frameworks.common import Stream, doubled, kernels_ran, numbered, paths_in, place_of
+from tests.frameworks.common import Stream, doubled, kernels_ran, numbered, paths_in
 from tests.helpers import Deferring, assert_same, small
 from tests.processes import torchrun
 
@@ -187,8 +187,8 @@ def test_predict_keeps_the_options_and_knows_the_indices(lit, folder, kernel_dev
     assert kernels_ran(trainer.predict_dataloaders, 5)
 
 
-def test_two_ranks(folder, tmp_path, kernel_device, request):
-    run = torchrun("-m", "tests.frameworks.lit", folder, tmp_path, place_of(request))
+def test_two_ranks(folder, tmp_path, kernel_place):
+    run = torchrun("-m", "tests.frameworks.lit", folder, tmp_path, kernel_place)
     assert run.returncode == 0, run.stderr
     ranks = [torch.load(tmp_path / f"{rank}.pt") for rank in range(2)]
     for first, second in zip(*(rank["injected"] for rank in ranks), strict=True):

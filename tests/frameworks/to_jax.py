@@ -5,11 +5,11 @@ import importlib
 import sys
 
 import numpy as np
-import pytest
 import torch
 
 import torchdali as td
-from tests.frameworks.common import kernels_ran, numbered, use_kernels
+from tests.emulation import device_at
+from tests.frameworks.common import kernels_ran, numbered
 
 
 def check(jax, loader, on_gpu):
@@ -39,7 +39,7 @@ def check(jax, loader, on_gpu):
 def main(folder, place):
     assert not {"lightning", "pytorch_lightning", "accelerate", "datasets", "jax"} & {*sys.modules}
     jax = importlib.import_module("jax")
-    device, on_gpu = use_kernels(pytest.MonkeyPatch(), place), place == "cuda"
+    device, on_gpu = device_at(place), place == "cuda"
     for memory_format in (None, torch.channels_last):
         for stream in (None, torch.cuda.Stream()) if on_gpu else (None,):
             options = {"device": device, "memory_format": memory_format}

@@ -12,20 +12,20 @@ from torchdali.cuda import executor
 
 
 def main(folder, place):
-    assert emulation.device_at(place) == "cuda"
+    device = emulation.device_at(place)
     paths = sorted(Path(folder).glob("*/*"))
     dataset, marker = td.datasets.ImageList(paths, None, small()), Path(f"{paths[9]}.stall")
-    list(td.DataLoader(dataset, 12, device="cuda"))  # so that no timeout counts the start of CUDA
+    list(td.DataLoader(dataset, 12, device=device))  # so that no timeout counts the start of CUDA
     executor.PATIENCE = 2.0
     for timeout in ({}, {"timeout": 2, "num_workers": 1}):
         marker.touch()
-        batches, labels = iter(td.DataLoader(dataset, device="cuda", **timeout)), []
+        batches, labels = iter(td.DataLoader(dataset, device=device, **timeout)), []
         with pytest.raises(RuntimeError, match=f"after 2 seconds, reading {paths[9]}"):
             labels.extend(label.item() for _, label in batches)
         marker.unlink()
         print(labels + [label.item() for _, label in batches])
     marker.touch()
-    list(td.DataLoader(dataset, 4, device="cuda"))
+    list(td.DataLoader(dataset, 4, device=device))
 
 
 if __name__ == "__main__":

@@ -111,14 +111,13 @@ def test_stages_are_nvtx_ranges(folder, kernel_device, monkeypatch):
     assert set(pushed) == STAGES and len(pushed) == len(popped)
 
 
-@pytest.mark.parametrize(
-    "place", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
-def test_a_stalled_read_is_named_loses_no_batch_and_lets_the_process_end(folder, tmp_path, place):
+def test_a_stalled_read_is_named_loses_no_batch_and_lets_the_process_end(
+    folder, tmp_path, kernel_place
+):
     shim, source = tmp_path / "stalling.so", Path(__file__).with_name("stalling.c")
     subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", shim], check=True)
     result = python(
-        "-m", "tests.loader.stalled", folder, place, environment={"LD_PRELOAD": str(shim)}
+        "-m", "tests.loader.stalled", folder, kernel_place, environment={"LD_PRELOAD": str(shim)}
     )
     assert result.stdout.splitlines() == [str(list(range(12)))] * 2, result.stderr
     assert result.returncode == 1 and "Check that storage" in result.stderr

@@ -9,6 +9,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import numpy.typing as npt
 import torch
 from PIL import Image
 
@@ -71,6 +72,11 @@ def example(layout: str) -> bytes:
     return file.getvalue().replace(b"\x00\x4b\x03\x01\x21", b"\x00\x4b\x03\x01\x12", 1)
 
 
+def pillow_pixels(files: list[bytes]) -> npt.NDArray[np.uint8]:
+    """What a decoder should make of examples, as [N, H, W, 3]."""
+    return np.stack([np.array(Image.open(io.BytesIO(file)).convert("RGB")) for file in files])
+
+
 def checked(gpu: Gpu, decoder: JpegDecoder) -> JpegDecoder:
     """Leaves to Pillow each layout for which the decoder's pixels are not Pillow's.
 
@@ -85,7 +91,7 @@ def checked(gpu: Gpu, decoder: JpegDecoder) -> JpegDecoder:
         pixels = lane.run([group], Outcome()).pieces[0].pixels.to("cpu", non_blocking=True)
         gpu.mark().synchronize()
 
-    expected = np.stack([np.array(Image.open(io.BytesIO(file)).convert("RGB")) for file in files])
+    expected = pillow_pixels(files)
     errors = np.abs(pixels.permute(0, 2, 3, 1).numpy().astype(int) - expected).max((1, 2, 3))
     decoder.takes[: len(LAYOUTS)] = right = errors <= decoder.most_error
     wrong = [name for name, is_right in zip(LAYOUTS, right, strict=True) if not is_right]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -48,7 +47,7 @@ def images(decoder: str) -> Finding:
     name, bound = (jpeg.description, jpeg.most_error) if jpeg else ("Pillow", 0)
     files = [decoders.example(layout) for layout in LAYOUTS]
     pixels, taken = _loaded([EncodedImage(file) for file in files], decoder)
-    expected = np.stack([np.array(Image.open(io.BytesIO(file)).convert("RGB")) for file in files])
+    expected = decoders.pillow_pixels(files)
     if (error := np.abs(pixels - expected).max()) > bound:
         return Finding(FAILED, f"{name} is {error} levels away from Pillow's pixels")
     # nvJPEG may decline a file, but a layout is only taken from it for wrong pixels.

@@ -90,7 +90,7 @@ class Remote:
         paths = sorted(self.retried(lambda: self.call("glob")))
         if not paths:
             raise FileNotFoundError(f"There is no shard {self.name}. Check the pattern.")
-        # What comes before the path, such as a host or a cache, and after it, such as an archive.
+        # What comes before the path, such as a host, and after it, such as an archive.
         before, found, after = self._url.partition(self._path)
         return [before + path + after if found else self._full(path) for path in paths]
 

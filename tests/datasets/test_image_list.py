@@ -36,12 +36,16 @@ def labels_of(dataset, device):
     st.lists(texts | texts.map(Path) | st.binary(max_size=4), max_size=10),
     st.none() | texts | texts.map(Path),
     st.sampled_from([list, iter]),
+    st.lists(st.integers(0, 9)),
 )
-def test_paths_are_joined_as_by_os_path(paths, root, form):
+def test_paths_are_joined_as_by_os_path(paths, root, form, batch):
     dataset = ImageList(form(paths), root=root)
     dataset.loader = str
     expected = [(os.path.join(root or "", os.fsdecode(one)), at) for at, one in enumerate(paths)]
     assert list(dataset) == expected
+    batch = [at for at in batch if at < len(paths)]
+    rows = dataset._packed_list.rows(np.array(batch, np.int64))
+    assert list(zip(*rows, strict=True)) == [expected[at] for at in batch]
     assert [dataset[at - len(paths)] for at in range(len(paths))] == dataset.samples == expected
 
 

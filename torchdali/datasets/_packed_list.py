@@ -115,21 +115,30 @@ class PackedList:
         index, count = operator.index(index), len(self)
         if not -count <= index < count:
             raise IndexError(f"index {index} is out of range for a list of {count} images")
-        at = index % count
-        return self._decoded([(at, *self._edges[at : at + 2].tolist())])[0], self.labels[index]
+        return self._path(index % count), self.labels[index]
+
+    def _path(self, index: int) -> str:
+        start, end = self._edges[index : index + 2].tolist()
+        path = (self._stems[index // _CHUNK] + self._text.data[start : end - 1]).decode(*_CODEC)
+        return self._below_root(path)
+
+    def _below_root(self, path: str) -> str:
+        return path if path[:1] == "/" else self._prefix + path
 
     def _paths(self, indices: Ints) -> list[str]:
-        starts, ends = self._edges[indices].tolist(), self._edges[indices + 1].tolist()
-        return self._decoded(zip(indices.tolist(), starts, ends, strict=True))
-
-    def _decoded(self, rows: Iterable[tuple[int, ...]]) -> list[str]:
-        """A row is a path's index and its two edges."""
-        stems, text, prefix = self._stems, self._text.data, self._prefix
-        paths = [
-            (stems[index // _CHUNK] + text[start : end - 1]).decode(*_CODEC)
-            for index, start, end in rows
-        ]
-        return [path if path[:1] == "/" else prefix + path for path in paths] if prefix else paths
+        """As `_path` gives them. It has no loop in Python, which holds the GIL far longer."""
+        spans = map(slice, self._edges[indices].tolist(), self._edges[indices + 1].tolist())
+        parts: list[Any] = [None] * (2 * len(indices))
+        parts[::2] = map(self._stems.__getitem__, (indices // _CHUNK).tolist())
+        parts[1::2] = map(self._text.data.__getitem__, spans)
+        text = b"".join(parts).decode(*_CODEC)
+        paths = text.split("\0")[:-1]
+        if len(paths) != len(indices):  # one has a NUL of its own
+            return list(map(self._path, indices.tolist()))
+        if not self._prefix:
+            return paths
+        any_absolute = text[:1] == "/" or "\0/" in text
+        return list(map(self._below_root if any_absolute else self._prefix.__add__, paths))
 
     def rows(self, indices: Ints) -> tuple[list[str], list[Any]]:
         """As they are in `samples`, if that has been made and perhaps changed."""
@@ -141,7 +150,9 @@ class PackedList:
 
     @functools.cached_property
     def samples(self) -> list[tuple[str, Any]]:
-        return list(zip(self._paths(np.arange(len(self))), self.labels, strict=True))
+        chunks = np.split(np.arange(len(self)), range(_CHUNK, len(self), _CHUNK))
+        paths = itertools.chain.from_iterable(map(self._paths, chunks))
+        return list(zip(paths, self.labels, strict=True))
 
     @functools.cached_property
     def targets(self) -> list[Any]:

@@ -153,12 +153,23 @@ def test_a_stall_that_the_reader_reports_late_is_raised_once(folder, kernel_devi
     assert_same(list(batches), expected)
 
 
-def test_slow_reads_get_more_threads(host_gpu):
+@pytest.mark.parametrize("files", [16, 63, 256])
+def test_slow_reads_get_more_threads(host_gpu, files):
     own, threads = reader.Reader(host_gpu, 16, 1), []
     for nanoseconds in (5e6, 1e6, 5e4):
-        own._adapt(torch.tensor([1e9] + [nanoseconds] * 15).long().numpy(), None)
+        own._adapt(torch.tensor([1e9] + [nanoseconds] * (files - 1)).long().numpy(), None)
         threads.append(own._threads)
     assert threads == [64, 13, 5]
+
+
+@pytest.mark.parametrize(("period", "threads"), [(2, 64), (8, 64), (16, 5)])
+def test_an_eighth_of_the_reads_have_to_be_slow_wherever_they_are(host_gpu, period, threads):
+    own = reader.Reader(host_gpu, 16, 1)
+    for first in range(period):
+        nanoseconds = torch.full([256], 30_000).numpy()
+        nanoseconds[first::period] = 5_000_000
+        own._adapt(nanoseconds, None)
+        assert own._threads == threads
 
 
 def stalls(index):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,10 @@ class Piece:
 class Outcome:
     pieces: list[Piece] = field(default_factory=list)
     failures: dict[int, DecodeError] = field(default_factory=dict)
-    decoded: Counter[str] = field(default_factory=Counter)
-    augmented: Counter[str] = field(default_factory=Counter)
-    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    # A `Counter` is made and copied in Python, which each batch would pay for.
+    decoded: defaultdict[str, int] = field(default_factory=partial(defaultdict, int))
+    augmented: defaultdict[str, int] = field(default_factory=partial(defaultdict, int))
+    seconds: defaultdict[str, float] = field(default_factory=partial(defaultdict, float))
     # Warnings by topic. They travel with the batch so that the caller's thread gives each once.
     notes: dict[str, str] = field(default_factory=dict)
     packets: int = 0  # of video, fed to the executor's decoders
@@ -52,5 +54,10 @@ class Outcome:
 
     def checkpoint(self) -> dict[str, Any]:
         """For `vars(outcome).update`, which undoes all that is added from now on but its time."""
-        kept = {name: getattr(self, name).copy() for name in ("failures", "decoded", "augmented")}
-        return {**kept, "pieces": list(map(replace, self.pieces)), "packets": self.packets}
+        return {
+            "pieces": list(map(replace, self.pieces)),
+            "failures": self.failures.copy(),
+            "decoded": self.decoded.copy(),
+            "augmented": self.augmented.copy(),
+            "packets": self.packets,
+        }

@@ -113,9 +113,11 @@ class Reader:
     def _adapt(self, nanoseconds: Ints, missed: npt.NDArray[np.bool_] | None) -> None:
         if missed is not None and missed.any():  # hits say nothing of the disk
             nanoseconds = nanoseconds[missed]
-        # Not the slowest, which may only have lost its core.
-        slow = sorted(nanoseconds.tolist())[len(nanoseconds) * 7 // 8]  # NumPy's sort drops the GIL
-        wanted = slow // _NANOSECONDS_A_THREAD
+        # The quickest of the slowest eighth decides, since a few may only have lost their core.
+        eighth = -(-len(nanoseconds) // 8)
+        slow = nanoseconds[nanoseconds > self._usual_threads * _NANOSECONDS_A_THREAD].tolist()
+        slow.sort()  # NumPy's sort drops the GIL
+        wanted = slow[-eighth] // _NANOSECONDS_A_THREAD if len(slow) >= eighth else 0
         self._threads = min(max(wanted, self._usual_threads), _MAX_WAITING_THREADS)
 
 

@@ -115,7 +115,9 @@ class Prefetcher(Iterator[Job | Plain]):
 
     def _error_of(self, future: futures.Future[Outcome]) -> BaseException | None:
         assert self._executor is not None
-        self._stalled = bool(futures.wait([future], self._timeout or None).not_done)
+        if not self._timeout:
+            return future.exception()
+        self._stalled = bool(futures.wait([future], self._timeout).not_done)
         if self._stalled and self._executor.waiting_for():
             # The reader is about to give up too, and its error would come as a second one.
             self._stalled = bool(futures.wait([future], self._timeout).not_done)

@@ -23,7 +23,7 @@ class Stats:
         self.samples = 0
         self._packets = 0
         self.seconds: defaultdict[str, float] = defaultdict(float)
-        self._steady: defaultdict[str, float] = defaultdict(float)
+        self._at_starts = dict.fromkeys(_ON_THE_CALLER, 0.0)  # for each epoch's first batch
         self._decoded: Counter[str] = Counter()
         self._augmented: Counter[str] = Counter()
         self._bad: dict[tuple[str, str], dict[str, Any]] = {}
@@ -32,23 +32,28 @@ class Stats:
     def stage(self, name: str) -> Stage:
         return Stage(name, self.seconds)
 
-    @contextlib.contextmanager
-    def waiting(self, since: float | None) -> Iterator[None]:
+    def waiting(self, since: float | None) -> contextlib.AbstractContextManager[None]:
         """Round a `next()`. `since` is when the one before it returned, if there was one."""
-        seconds = self.seconds
-        if since is not None:
-            seconds["loop"] += time.perf_counter() - since
-        before = [seconds[name] for name in _ON_THE_CALLER]
+        if since is None:
+            return self._starting()
+        self.seconds["loop"] += time.perf_counter() - since
+        return Stage("wait", self.seconds)
+
+    @contextlib.contextmanager
+    def _starting(self) -> Iterator[None]:
+        before = {name: self.seconds[name] for name in _ON_THE_CALLER}
         try:
             with self.stage("wait"):
                 yield
         finally:
-            for name, earlier in zip(_ON_THE_CALLER, before, strict=True):
-                self._steady[name] += 0 if since is None else seconds[name] - earlier
+            for name, earlier in before.items():
+                self._at_starts[name] += self.seconds[name] - earlier
 
     def add(self, outcome: Outcome) -> None:
-        self._decoded += outcome.decoded
-        self._augmented += outcome.augmented
+        for name, count in outcome.decoded.items():
+            self._decoded[name] += count
+        for name, count in outcome.augmented.items():
+            self._augmented[name] += count
         self._packets += outcome.packets
         for stage, seconds in outcome.seconds.items():
             self.seconds[stage] += seconds
@@ -66,6 +71,7 @@ class Stats:
 
     def as_dict(self) -> dict[str, Any]:
         stages = ("loop", "wait", "fetch", "cpu", "read", "decode", "augment", "collate")
+        steady = {name: self.seconds[name] - own for name, own in self._at_starts.items()}
         counts: dict[str, Any] = {
             "batches": self.batches,
             "samples": self.samples,
@@ -73,7 +79,7 @@ class Stats:
             "augmented": {name: self._augmented[name] for name in ("gpu", "cpu")},
             "bad_samples": [dict(entry) for entry in self._bad.values()],
             "seconds": {stage: self.seconds[stage] for stage in stages},
-            "limit": limit(self.seconds, self._steady, self._decoded, not self._packets),
+            "limit": limit(self.seconds, steady, self._decoded, not self._packets),
         }
         if self._decoded["cuda"]:
             counts["decoded"]["cuda"] = self._decoded["cuda"]

@@ -27,14 +27,19 @@ class _Active(threading.local):
 
 
 _active = _Active()
+_UNCHANGED = contextlib.nullcontext()
 
 
 def active_cache() -> RamCache | None:
     return _active.cache
 
 
+def using(cache: RamCache | None) -> contextlib.AbstractContextManager[None]:
+    return _UNCHANGED if cache is _active.cache else _switched_to(cache)
+
+
 @contextlib.contextmanager
-def using(cache: RamCache | None) -> Iterator[None]:
+def _switched_to(cache: RamCache | None) -> Iterator[None]:
     before, _active.cache = _active.cache, cache
     try:
         yield

@@ -41,9 +41,15 @@ def _gpu_megabytes():
 
 
 def _held():
+    """The tensors' peak is that since the last call."""
+    peak = torch.cuda.max_memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
     return {
         "host_megabytes": resident_megabytes(),
         "gpu_megabytes": _gpu_megabytes(),
+        "cached_megabytes": torch.cuda.memory_reserved() / 1e6,
+        "tensor_megabytes": torch.cuda.memory_allocated() / 1e6,
+        "peak_tensor_megabytes": peak / 1e6,
         "threads": len(os.listdir("/proc/self/task")),
         "files": len(os.listdir("/proc/self/fd")),
     }

@@ -26,6 +26,7 @@ from tests.helpers import (
 from torchdali.cuda import decoders, plane_buffers, reader, work
 from torchdali.cuda.augment import augment
 from torchdali.cuda.gpu import Gpu, gpu_for
+from torchdali.cuda.jpeg import CudaJpeg
 from torchdali.cuda.nvjpeg import LAYOUTS, NvJpeg, Planes
 from torchdali.cuda.work import Group, Images
 from torchdali.native.abi import STRUCTS
@@ -118,6 +119,24 @@ def test_a_layout_with_wrong_pixels_is_left_to_pillow(host_gpu):
     with pytest.warns(UserWarning, match="wrong pixels for JPEG layouts 422, 440, 420"):
         decoders.checked(host_gpu, decoder)
     assert decoder.takes.tolist() == [True, True] + [False] * 6
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("limit", [1, 4000])
+def test_the_start_up_check_is_not_under_the_users_pixel_limit(host_gpu, monkeypatch, limit):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
+    assert decoders.checked(host_gpu, CudaJpeg(host_gpu)).takes[: len(LAYOUTS)].all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("refused", [0, 1])
+def test_the_start_up_check_goes_on_after_a_file_is_turned_down(host_gpu, refused):
+    class Refusing(HostNvJpeg):
+        def submit(self, jpegs):
+            super().submit(jpegs)
+            jpegs["decoded"][refused] = 0
+
+    assert decoders.checked(host_gpu, Refusing(host_gpu)).takes[:2].all()
 
 
 def spliced(planes, sampling):

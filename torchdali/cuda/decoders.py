@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import math
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from torchdali.core.outcome import Outcome
 from torchdali.cuda.gpu import Gpu
@@ -73,8 +75,8 @@ def example(layout: str) -> bytes:
 
 
 def pillow_pixels(files: list[bytes]) -> npt.NDArray[np.uint8]:
-    """What a decoder should make of examples, as [N, H, W, 3]."""
-    return np.stack([np.array(Image.open(io.BytesIO(file)).convert("RGB")) for file in files])
+    """What a decoder should make of examples, as [N, H, W, 3], whatever the user's pixel limit."""
+    return np.stack([np.array(JpegImageFile(io.BytesIO(file)).convert("RGB")) for file in files])
 
 
 def checked(gpu: Gpu, decoder: JpegDecoder) -> JpegDecoder:
@@ -87,12 +89,17 @@ def checked(gpu: Gpu, decoder: JpegDecoder) -> JpegDecoder:
     slots, keys = np.arange(len(files)), np.zeros(len(files), np.uint64)
     group = Group(Recipe((), 0, DECODED), True, False, items, list(LAYOUTS), slots, keys)
     with ThreadPoolExecutor(1) as threads, gpu.activate():
-        lane = Lane(Tools(gpu, decoder, threads, torch.contiguous_format))
-        pixels = lane.run([group], Outcome()).pieces[0].pixels.to("cpu", non_blocking=True)
+        tools = Tools(gpu, decoder, threads, torch.contiguous_format, pixel_limit=lambda: math.inf)
+        # A file that the decoder turns down goes to Pillow, and into a piece of its own.
+        pieces = Lane(tools).run([group], Outcome()).pieces
+        on_host = [piece.pixels.to("cpu", non_blocking=True) for piece in pieces]
         gpu.mark().synchronize()
 
     expected = pillow_pixels(files)
-    errors = np.abs(pixels.permute(0, 2, 3, 1).numpy().astype(int) - expected).max((1, 2, 3))
+    pixels = np.zeros(expected.shape, int)
+    for piece, own in zip(pieces, on_host, strict=True):
+        pixels[piece.slots] = own.permute(0, 2, 3, 1).numpy()
+    errors = np.abs(pixels - expected).max((1, 2, 3))
     decoder.takes[: len(LAYOUTS)] = right = errors <= decoder.most_error
     wrong = [name for name, is_right in zip(LAYOUTS, right, strict=True) if not is_right]
     if wrong:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
@@ -42,6 +43,7 @@ class Tools:
     runs: RunPool | None = None
     plane_buffers: PlaneBuffers = field(default_factory=PlaneBuffers)
     cache: RamCache | None = None
+    pixel_limit: Callable[[], float] = pillow.pixel_limit
     # Lanes that plan at once pass the GIL to and fro at each NumPy call.
     planning: threading.Lock = field(default_factory=threading.Lock)
 
@@ -88,7 +90,7 @@ class Lane:
 
         Those that the decoder does not take go first, so that nothing shared waits for them.
         """
-        images, taken = _described(group, rows, files, jpeg.takes)
+        images, taken = _described(group, rows, files, jpeg.takes, self._tools.pixel_limit())
         own: Ints | slice = slice(None)
         if not taken.all():
             if not taken.any():
@@ -135,11 +137,11 @@ class Lane:
 
 
 def _described(
-    group: Group, rows: Ints, files: Files, layouts: npt.NDArray[np.bool_]
+    group: Group, rows: Ints, files: Files, layouts: npt.NDArray[np.bool_], limit: float
 ) -> tuple[Images, npt.NDArray[np.bool_]]:
     """The files' images, still without sources, and which of them a decoder of `layouts` gets."""
     height, width, orientation = files["height"], files["width"], np.ones(len(rows), np.int64)
-    taken = layouts[files["layout"]] & (height * width <= pillow.pixel_limit())
+    taken = layouts[files["layout"]] & (height * width <= limit)
     if group.exif_transpose:
         for at in np.flatnonzero(taken & (files["has_app1"] != 0)):
             try:

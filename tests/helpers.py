@@ -1,3 +1,5 @@
+import contextlib
+import gc
 import io
 
 import numpy as np
@@ -7,8 +9,25 @@ from PIL import Image
 from torchvision import transforms as v1
 
 import torchdali as td
+from torchdali.core.outcome import Outcome
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@contextlib.contextmanager
+def no_batch_left_behind():
+    """None may wait for the garbage collector. Python 3.12 makes cycles that 3.11 does not."""
+
+    def batches():
+        return {id(one) for one in gc.get_objects() if type(one) is Outcome}
+
+    gc.disable()
+    try:
+        before = batches()
+        yield
+        assert not batches() - before
+    finally:
+        gc.enable()
 
 
 def train_recipe(T=v1, size=224):

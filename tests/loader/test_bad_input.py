@@ -11,7 +11,16 @@ from PIL import Image, ImageFile
 from torchvision import transforms as v1
 
 import torchdali as td
-from tests.helpers import Deferring, assert_same, encode, load_all, picture, pillow_pixels, small
+from tests.helpers import (
+    Deferring,
+    assert_same,
+    encode,
+    load_all,
+    no_batch_left_behind,
+    picture,
+    pillow_pixels,
+    small,
+)
 
 SOUND = encode(picture(0, 64, 64), subsampling=0)
 _FRAME = SOUND.index(b"\xff\xc0") + 5
@@ -113,6 +122,16 @@ def test_a_bad_sample_does_not_keep_the_epoch_alive(make, policy, device, tmp_pa
         assert alive() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("make", [listed, own, own_that_reads_the_size])
+def test_a_bad_sample_does_not_keep_its_batch_alive(make, device, tmp_path):
+    paths = [tmp_path / f"{fault}.jpg" for fault in FAULTS]
+    for path, (damage, _) in zip(paths, FAULTS.values(), strict=True):
+        damage(path)
+    dataset = make(paths + files(tmp_path, 4, ()))
+    with no_batch_left_behind():
+        assert len(load_all(dataset, device, on_error="skip")[0]) == 4
 
 
 def test_a_collate_fn_may_change_a_replacement_in_place(device, tmp_path):

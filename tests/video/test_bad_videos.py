@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import torchdali as td
 from tests import videos
-from tests.helpers import load_all
+from tests.helpers import load_all, no_batch_left_behind
 from torchdali.datasets import VideoFolder
 from torchdali.media import indexer, pyav
 from torchdali.media.video import plan
@@ -98,7 +98,8 @@ def test_damage_inside_a_packet_fails_the_clips_that_depend_on_it(tmp_path, made
     content[start : start + 80] = b"\xff" * 80
     (tmp_path / name).write_bytes(content)
     dataset = VideoFolder([tmp_path / name], 4, labels=[0])
-    clips, loader = load_all(dataset, device, batch_size=1, on_error="skip")
+    with no_batch_left_behind():
+        clips, loader = load_all(dataset, device, batch_size=1, on_error="skip")
     bad = [one["index"] for one in loader.stats()["bad_samples"]]
     assert {3, 4} <= set(bad) <= {2, 3, 4, 5}
     sound = VideoFolder([made(name)], 4)

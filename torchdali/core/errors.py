@@ -31,6 +31,15 @@ class DecodeError(OSError):
         return type(self), (self.path, self.cause, self.index, self.remedy)
 
 
+def as_cause(error: BaseException) -> BaseException:
+    """For `raise ... from` in a `contextmanager`.
+
+    From Python 3.12 on, its traceback there is a cycle, which holds every caller's frame and so a
+    batch's GPU memory until the garbage collector runs.
+    """
+    return error.with_traceback(None)
+
+
 class AnnotationError(ValueError):
     """Labels that cannot be read or matched. `line` counts from 1, where there is one."""
 

@@ -12,7 +12,7 @@ import av
 import numpy as np
 
 from torchdali.core.draws import Ints
-from torchdali.core.errors import DecodeError
+from torchdali.core.errors import DecodeError, as_cause
 from torchdali.media import video_file
 from torchdali.media.video import Stretch, Video
 from torchdali.media.video_file import CHANGED, Origin, Stamp, VideoFile
@@ -32,13 +32,15 @@ def blamed_on(path: str) -> Iterator[None]:
     except DecodeError:
         raise
     except FileNotFoundError as error:
-        raise DecodeError(path, "the file is missing") from error
+        raise DecodeError(path, "the file is missing") from as_cause(error)
     except av.FFmpegError as error:
-        raise DecodeError(path, f"it is damaged, or no video ({error.strerror})") from error
+        cause = f"it is damaged, or no video ({error.strerror})"
+        raise DecodeError(path, cause) from as_cause(error)
     except OSError as error:
-        raise DecodeError(path, f"the file cannot be read ({error.strerror})") from error
+        cause = f"the file cannot be read ({error.strerror})"
+        raise DecodeError(path, cause) from as_cause(error)
     except ValueError as error:
-        raise DecodeError(path, str(error)) from error
+        raise DecodeError(path, str(error)) from as_cause(error)
 
 
 def checked_stamp(path: str, expected: Stamp | None = None) -> Stamp:

@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from torchdali.core.errors import DecodeError
+from torchdali.core.errors import DecodeError, as_cause
 from torchdali.media import cached_files
 from torchdali.media.cached_files import Encoded
 from torchdali.media.member import Member
@@ -53,11 +53,11 @@ def opened(source: Encoded, name: str, whole: bool = True) -> Iterator[Image.Ima
             f"its header claims more than the limit of {pixel_limit():,.0f} pixels",
             remedy="If the file is sound, raise PIL.Image.MAX_IMAGE_PIXELS: the limit is twice "
             'that. Otherwise replace it, or pass on_error="skip".',
-        ) from error
+        ) from as_cause(error)
     except MemoryError:
         raise
     except Exception as error:  # Pillow's plugins raise a dozen types on damaged files.
-        raise DecodeError(name, _cause(error)) from error
+        raise DecodeError(name, _cause(error)) from as_cause(error)
 
 
 def _cause(error: Exception) -> str:

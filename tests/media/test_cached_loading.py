@@ -10,7 +10,16 @@ from torchvision import transforms as T
 
 import torchdali as td
 from tests import videos
-from tests.helpers import Deferring, assert_same, encode, picture, small, train_recipe, unzip
+from tests.helpers import (
+    Deferring,
+    assert_same,
+    encode,
+    no_batch_left_behind,
+    picture,
+    small,
+    train_recipe,
+    unzip,
+)
 from tests.video.test_shard_videos import clip_of, in_tar
 from torchdali.cuda import reader
 from torchdali.media import encoded, video_file
@@ -148,6 +157,17 @@ def test_a_scratch_video_with_the_same_size_and_time_is_never_stale(tmp_path):
             Path(scratch).write_bytes(data)
             os.utime(scratch, ns=(0, 0))
             assert videos.numbers_shown(td.EncodedClip(scratch, [0])._decode()) == [number]
+
+
+def test_a_video_that_changes_does_not_keep_its_batch_alive(tmp_path):
+    path = videos.write(tmp_path / "a.avi", "rawvideo")
+    dataset = td.datasets.VideoFolder([path], 1, labels=[0])
+    options = {"on_error": "skip", "device": "cpu", "cache": "ram", "cache_bytes": BUDGET}
+    list(td.DataLoader(dataset, 1, sampler=[0], **options))
+    os.utime(path, ns=(0, 0))
+    loader = td.DataLoader(dataset, 2, sampler=[0, 20], **options)
+    with no_batch_left_behind():
+        assert [len(clips) for clips, _ in loader] == [1]
 
 
 def test_a_video_that_changes_is_never_a_mix_of_two(tmp_path, capfd):

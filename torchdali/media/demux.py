@@ -52,12 +52,12 @@ def container_of(video: str | Origin) -> Iterator[Any]:
     """A playlist under a video's name reaches no network, and from a shard no other file."""
     if isinstance(video, Origin) and isinstance(video.source, str) and video.cache() is None:
         video = video.source
-    with contextlib.ExitStack() as stack:
-        file: Any = (
-            f"file:{video}" if isinstance(video, str) else stack.enter_context(VideoFile(video))
-        )
-        allowed = {"protocol_whitelist": "file" if isinstance(video, str) else "none"}
-        yield stack.enter_context(av.open(file, "r", container_options=allowed, **_OPEN_OPTIONS))
+    source: Any = (
+        contextlib.nullcontext(f"file:{video}") if isinstance(video, str) else VideoFile(video)
+    )
+    allowed = {"protocol_whitelist": "file" if isinstance(video, str) else "none"}
+    with source as file, av.open(file, "r", container_options=allowed, **_OPEN_OPTIONS) as own:
+        yield own
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from torchdali.core.errors import DecodeError
+from torchdali.core.errors import DecodeError, as_cause
 from torchdali.media.cached_files import Encoded, keys_of
 from torchdali.media.member import Member
 from torchdali.media.ram_cache import RamCache, active_cache
@@ -122,11 +122,14 @@ class VideoFile:
     def __enter__(self) -> VideoFile:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._file is not None:
             self._file.close()
         if self._failure is not None:
-            raise self._failure
+            try:
+                raise self._failure from (error and as_cause(error))
+            finally:
+                self._failure = None  # its traceback leads back here
 
 
 def _without_waiting(path: str, flags: int) -> int:

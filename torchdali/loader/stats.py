@@ -37,7 +37,7 @@ class Stats:
         if since is None:
             return self._starting()
         self.seconds["loop"] += time.perf_counter() - since
-        return Stage("wait", self.seconds)
+        return self.stage("wait")
 
     @contextlib.contextmanager
     def _starting(self) -> Iterator[None]:

@@ -31,16 +31,18 @@ def blamed_on(path: str) -> Iterator[None]:
         yield
     except DecodeError:
         raise
-    except FileNotFoundError as error:
-        raise DecodeError(path, "the file is missing") from as_cause(error)
-    except av.FFmpegError as error:
-        cause = f"it is damaged, or no video ({error.strerror})"
-        raise DecodeError(path, cause) from as_cause(error)
-    except OSError as error:
-        cause = f"the file cannot be read ({error.strerror})"
-        raise DecodeError(path, cause) from as_cause(error)
-    except ValueError as error:
-        raise DecodeError(path, str(error)) from as_cause(error)
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise DecodeError(path, _cause(error)) from as_cause(error)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "the file is missing"
+    if isinstance(error, av.FFmpegError):
+        return f"it is damaged, or no video ({error.strerror})"
+    if isinstance(error, OSError):
+        return f"the file cannot be read ({error.strerror})"
+    return str(error)
 
 
 def checked_stamp(path: str, expected: Stamp | None = None) -> Stamp:

@@ -10,7 +10,7 @@ TEST_SETUP := .venv/installed-test
 DOCS_SETUP := .venv/installed-docs
 endif
 
-.PHONY: demo test test-slow test-gpu fuzz lint docs csrc wheel test-install bench bench-formats bench-install bench-recipes bench-recording bench-video bench-labels bench-scale
+.PHONY: demo test test-slow test-gpu fuzz lint docs csrc wheel test-install bench bench-install bench-video bench-labels bench-scale
 
 demo: $(SETUP)
 	$(PYTHON) -m torchdali demo $(if $(DATA),"$$DATA")
@@ -86,17 +86,8 @@ test-install: $(TEST_SETUP)
 bench-install: $(SETUP)
 	$(PYTHON) -m benchmarks.install
 
-bench: $(SETUP)
-	$(PYTHON) -m benchmarks $(if $(DATA),"$$DATA")
-
-bench-formats: $(SETUP)
-	$(PYTHON) -m benchmarks.formats $(if $(DATA),"$$DATA") $(if $(ONLY),--only $(ONLY))
-
-bench-recipes: $(TEST_SETUP)
-	$(PYTHON) -m benchmarks.recipes $(if $(DATA),"$$DATA")
-
-bench-recording: $(SETUP)
-	$(PYTHON) -m benchmarks.recording $(if $(DATA),"$$DATA") $(if $(ONLY),--only $(ONLY))
+bench: $(TEST_SETUP)
+	$(PYTHON) -m benchmarks $(if $(DATA),"$$DATA") $(if $(ONLY),--only $(ONLY))
 
 bench-video: $(SETUP)
 	$(PYTHON) -m benchmarks.video $(if $(DATA),"$$DATA") $(if $(ONLY),--only $(ONLY))

@@ -1,6 +1,6 @@
 """DALI on the same recipe."""
 
-from benchmarks.measure import consume, timed, use_more_queues
+from benchmarks.measure import steady_runs, use_more_queues
 from benchmarks.workload import BATCH, MEAN, STD
 
 # (threads, share of the images that the hardware engines get)
@@ -82,8 +82,7 @@ def pairs(images, masks, threads, hardware_load, batch):
         yield one["images"], one["masks"]
 
 
-def loading(workload, setting, batch=BATCH, trivial=False):
-    source = batches(workload.root, *setting, batch=batch, trivial=trivial)
-    consume(source, 12)
-    runs = [timed(lambda: consume(source, 50 * BATCH // batch)) for _ in range(workload.runs)]
-    return {f"DALI {setting}" if batch == BATCH else f"DALI, batch {batch} {setting}": runs}
+def loading(workload, setting, reader=None):
+    return {
+        f"DALI {setting}": steady_runs(workload, batches(workload.root, *setting, reader=reader))
+    }

@@ -9,9 +9,11 @@ import warnings
 from pathlib import Path
 
 from benchmarks import measure
+from benchmarks.machine import machine
+from benchmarks.report import median
 
 
-def parser_for(program, cases, data, default):
+def parser_for(program, cases, data, default, comparison=()):
     """`default` is the data's place within TORCHDALI_TEST_DATA."""
     description = "Prints each figure and target. Exits with 1 unless all targets are met."
     parser = argparse.ArgumentParser(prog=f"python -m {program}", description=description)
@@ -19,6 +21,9 @@ def parser_for(program, cases, data, default):
     optional = {"nargs": "?", "default": Path(folder, default)} if folder else {}
     parser.add_argument("data", type=Path, help=data, **optional)
     parser.add_argument("--only", nargs="+", choices=cases, default=list(cases))
+    if comparison:
+        options = {"dest": "only", "action": "store_const", "const": list(comparison)}
+        parser.add_argument("--comparison", help="only the manual's table", **options)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--limit", type=int, default=300, help="seconds that one run may take")
     parser.add_argument("--json", type=Path, help="also write every run's figures there")
@@ -27,12 +32,16 @@ def parser_for(program, cases, data, default):
 
 def run_cases(cases, workload, arguments):
     results = {}
+    record = {"machine": machine(), "results": results}
     for name in arguments.only:
         print(f"== {name}", flush=True)
         for case in cases[name]:
-            results |= in_own_process(case, workload, arguments.limit)
+            found = in_own_process(case, workload, arguments.limit)
+            for title, runs in found.items():
+                print(f"{title}: {median(runs):,.0f} a second", flush=True)
+            results |= found
             if arguments.json:
-                arguments.json.write_text(json.dumps(results, indent=1))
+                arguments.json.write_text(json.dumps(record, indent=1) + "\n")
     return results
 
 

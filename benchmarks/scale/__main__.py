@@ -23,7 +23,7 @@ ROUNDS = {"soak": 100, "replaced": 30}
 def targets(results, lists):
     for name in ("WebDataset", "WebDataset, indexed"):
         yield f"{name} / folder", against(results, name, "folder"), 0.9, False
-        yield f"{name} / DALI", against(results, name, "DALI webdataset*"), 1, False
+        yield f"{name} / DALI", against(results, name, "DALI *"), 1, False
     yield "slow disk, images/s", lambda: median(results["slow disk"]), 10_000, False
 
     def of_list(field, count):

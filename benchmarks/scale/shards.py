@@ -10,7 +10,7 @@ from torchvision.datasets import ImageFolder
 
 import torchdali as td
 from benchmarks import dali
-from benchmarks.loaders import ours
+from benchmarks.images.loaders import ours
 from benchmarks.measure import consume, timed
 from benchmarks.workload import BATCH, recipe
 
@@ -85,7 +85,4 @@ def dali_reader(workload, setting):
             random_shuffle=True,
         )
 
-    source = dali.batches(workload.root, *setting, reader=reader)
-    consume(source, 12)
-    runs = [timed(lambda: consume(source, 50)) for _ in range(workload.runs)]
-    return {f"DALI webdataset {setting}": runs}
+    return dali.loading(workload, setting, reader)

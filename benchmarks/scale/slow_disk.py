@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchvision.datasets import ImageFolder
 
-from benchmarks.loaders import ours
+from benchmarks.images.loaders import ours
 from benchmarks.measure import consume, timed
 from benchmarks.workload import recipe
 

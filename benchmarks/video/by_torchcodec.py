@@ -2,6 +2,7 @@
 
 import collections
 import ctypes.util
+import functools
 import importlib.util
 import os
 import random
@@ -10,19 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import av
-import torch
 from torch.utils import data
-from torchvision.transforms import v2
 
 from benchmarks.measure import steady_runs
-from benchmarks.video.codec_sets import SETS
-from benchmarks.video.workload import BATCH, FRAMES, recipe
-from benchmarks.workload import WORKERS
+from benchmarks.video.peers import RandomClips, in_torchs_loader, normalised
+from benchmarks.video.workload import BATCH
 
 CUDA_THREADS = 7, 14  # one and two for each engine of an H100
-_CLIPS_A_TASK = (
-    2  # a run is whole rounds of the workers, which at 16 clips take up to half a minute
-)
 _LINKED = "TORCHDALI_BENCH_FFMPEG"
 
 
@@ -50,32 +45,18 @@ def environment_with_ffmpeg(folder):
     }
 
 
-class Clips(data.Dataset):
-    """Cropped and flipped, and still uint8, which leaves the workers and the copies least to do."""
-
+class Clips(RandomClips):
     def __init__(self, workload, name, device):
         from torchcodec.decoders import VideoDecoder
 
-        self.paths = sorted(map(str, workload.folder(name).glob("*/*")))
-        self.stride, self.device, self.open = SETS[name].stride, device, VideoDecoder
-        self.crop = v2.Compose(recipe().transforms[:2])
+        super().__init__(workload, name)
+        options = {"device": device, "seek_mode": "approximate", "num_ffmpeg_threads": 1}
+        self.open = functools.partial(VideoDecoder, **options)
 
-    def __len__(self):
-        return 1 << 30
-
-    def __getitem__(self, index):
-        options = {"device": self.device, "seek_mode": "approximate", "num_ffmpeg_threads": 1}
-        video, span = (
-            self.open(random.choice(self.paths), **options),
-            (FRAMES - 1) * self.stride + 1,
-        )
-        first = random.randrange(len(video) - span + 1)
-        return self.crop(video.get_frames_in_range(first, first + span, self.stride).data), 0
-
-
-def _normalised(batches):
-    to_floats = v2.Compose(recipe().transforms[2:])
-    return ((to_floats(clips.cuda(non_blocking=True)), labels) for clips, labels in batches)
+    def frames(self, path):
+        video = self.open(path)
+        first = random.randrange(len(video) - self.span + 1)
+        return video.get_frames_in_range(first, first + self.span, self.stride).data
 
 
 def _is_missing():
@@ -87,11 +68,7 @@ def _is_missing():
 def on_cpu(workload, name):
     if _is_missing():
         return {}
-    torch.zeros(1, device="cuda")  # or the workers would get ahead while CUDA starts
-    dataset = Clips(workload, name, "cpu")
-    loader = data.DataLoader(dataset, _CLIPS_A_TASK, num_workers=WORKERS, pin_memory=True)
-    runs = steady_runs(workload, _normalised(iter(loader)), WORKERS)
-    return {f"{name}, torchcodec, {WORKERS} workers": runs}
+    return {f"{name}, torchcodec, CPU": in_torchs_loader(workload, Clips(workload, name, "cpu"))}
 
 
 def on_cuda(workload, name, threads):
@@ -107,6 +84,6 @@ def on_cuda(workload, name, threads):
             yield data.default_collate([ahead.popleft().result() for _ in range(BATCH)])
 
     with ThreadPoolExecutor(threads) as pool:
-        runs = steady_runs(workload, _normalised(batches()))
+        runs = steady_runs(workload, normalised(batches()))
         pool.shutdown(cancel_futures=True)
     return {f"{name}, torchcodec, CUDA, {threads} threads": runs}

@@ -2,15 +2,17 @@
 
 import os
 import shutil
+import tempfile
 import time
+from pathlib import Path
 
 import torch
 
 import torchdali as td
 from benchmarks.measure import consume, resident_megabytes, steady_runs, timed
-from benchmarks.video import codec_sets
+from benchmarks.video.sets import SETS
 from benchmarks.video.workload import BATCH, FRAMES, STRIDE, recipe
-from torchdali.media.video import indexer
+from torchdali.media.video import index_store, indexer
 from torchdali.media.video.index_store import IndexStore, packed_index
 
 _SOAK_CLIPS, _MANY_VIDEOS, _CLASSES = 20_000, 250_000, 400
@@ -27,18 +29,8 @@ def _footprint():
     return {"host MB": resident_megabytes(), "GPU MB": (total - free) / 1e6, "files": files}
 
 
-def loading(workload, name, workers=0, soak=False):
-    loader = td.DataLoader(_random_clips(workload.folder(name)), BATCH, True, num_workers=workers)
-    batches, runs = iter(loader), 10 if soak else workload.runs
-    consume(batches, 32)
-    count = _SOAK_CLIPS // BATCH // runs if soak else 40
-    results = [timed(lambda: consume(batches, count)) | _footprint() for _ in range(runs)]
-    print(loader.explain(), loader.stats(), sep="\n")
-    return {f"{name}, torchdali" + (f", {workers} workers" if workers else ""): results}
-
-
-def of_codec(workload, name, workers=0):
-    dataset = _random_clips(workload.folder(name), 1000, codec_sets.SETS[name].stride)
+def loading(workload, name, workers=0):
+    dataset = _random_clips(workload.folder(name), 1000, SETS[name].stride)
     batches = iter(loader := td.DataLoader(dataset, BATCH, True, num_workers=workers))
     consume(batches, 10)  # by which time the decoders and the helper processes have started
     runs = steady_runs(workload, batches)
@@ -46,9 +38,29 @@ def of_codec(workload, name, workers=0):
     return {f"{name}, torchdali" + (f", {workers} workers" if workers else ""): runs}
 
 
+def soak(workload):
+    batches = iter(td.DataLoader(_random_clips(workload.folder("h264")), BATCH, True))
+    consume(batches, 32)
+    tenth = _SOAK_CLIPS // BATCH // 10
+    return {"soak": [timed(lambda: consume(batches, tenth)) | _footprint() for _ in range(10)]}
+
+
+def indexing(workload, name):
+    """The rate is in videos. Each run has a cache of its own, and so indexes them all."""
+    paths = sorted(workload.folder(name).glob("*/*"))[:100]
+
+    def index_all():
+        with tempfile.TemporaryDirectory() as cache:
+            index_store.cache_folder = lambda: Path(cache)
+            td.datasets.VideoFolder(paths, FRAMES)
+        return len(paths)
+
+    return {f"indexing {name}": [timed(index_all) for _ in range(workload.runs)]}
+
+
 def sliding(workload):
     """Every frame of 60 videos."""
-    paths = sorted(workload.folder("long GOP").glob("*/*"))[:60]
+    paths = sorted(workload.folder("h264").glob("*/*"))[:60]
     dataset = td.datasets.VideoFolder(paths, FRAMES, transform=recipe())
     packets, results = len(paths) * len(indexer.index(str(paths[0])).sizes), {}
     consume(td.DataLoader(dataset, BATCH), 16)

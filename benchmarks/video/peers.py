@@ -8,8 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import av
 import numpy as np
 import torch
+from torch.utils import data
+from torchvision.transforms import v2
 
-from benchmarks.measure import consume, timed
+from benchmarks.measure import steady_runs, timed
+from benchmarks.video.sets import SETS
 from benchmarks.video.workload import BATCH, FRAMES, SIDE, STRIDE, recipe
 from benchmarks.workload import MEAN, STD, WORKERS
 from torchdali.media.video import demux, indexer
@@ -18,40 +21,57 @@ from torchdali.media.video.index import plan
 _SPAN = (FRAMES - 1) * STRIDE + 1
 
 
-class PyavClips(torch.utils.data.Dataset):
-    """Seeks to the keyframe, decodes on, and converts only the frames that are wanted."""
+class RandomClips(data.Dataset):
+    """Cropped and flipped, and still uint8, which leaves the workers and the copies least to do."""
 
-    def __init__(self, folder):
-        self.paths = sorted(map(str, folder.glob("*/*")))
-        self.transform = recipe()
+    def __init__(self, workload, name):
+        self.paths = sorted(map(str, workload.folder(name).glob("*/*")))
+        self.stride, self.crop = SETS[name].stride, v2.Compose(recipe().transforms[:2])
+        self.span = (FRAMES - 1) * self.stride + 1
 
     def __len__(self):
-        return 100 * len(self.paths)
+        return 1 << 30
 
     def __getitem__(self, index):
-        with av.open(self.paths[index % len(self.paths)]) as container:
+        return self.crop(self.frames(random.choice(self.paths))), 0
+
+
+class PyavClips(RandomClips):
+    """Seeks to the keyframe, decodes on, and converts only the frames that are wanted."""
+
+    def __init__(self, workload, name):
+        super().__init__(workload, name)
+        with av.open(self.paths[0]) as container:  # a set's videos have the same timestamps
+            self.times = sorted(frame.pts for frame in container.decode(video=0))
+
+    def frames(self, path):
+        first, frames = random.randrange(len(self.times) - self.span + 1), []
+        with av.open(path) as container:
             stream = container.streams.video[0]
             stream.codec_context.thread_count = 1
-            tick = int(1 / (stream.average_rate * stream.time_base))
-            first, frames = random.randrange(stream.frames - _SPAN + 1), []
-            container.seek(first * tick, stream=stream)
+            container.seek(self.times[first], stream=stream)
             for frame in container.decode(stream):
-                if frame.pts >= (first + STRIDE * len(frames)) * tick:
+                if frame.pts >= self.times[first + self.stride * len(frames)]:
                     frames.append(frame.reformat(format="rgb24", threads=1).to_ndarray())
                     if len(frames) == FRAMES:
-                        break
-        return self.transform(torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2)), 0
+                        return torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2)
+        raise ValueError(f"PyAV's seek to frame {first} of {path} went too far")
 
 
-def pyav_loader(workload, name):
-    """The workers finish together, so a run is one round of them."""
-    torch.zeros(1, device="cuda")
-    dataset = PyavClips(workload.folder(name))
-    options = {"num_workers": WORKERS, "pin_memory": True, "prefetch_factor": 1}
-    batches = iter(torch.utils.data.DataLoader(dataset, BATCH, True, **options))
-    consume(batches, WORKERS)
-    runs = [timed(lambda: consume(batches, WORKERS)) for _ in range(workload.runs)]
-    return {f"{name}, PyAV": runs}
+def normalised(batches):
+    to_floats = v2.Compose(recipe().transforms[2:])
+    return ((to_floats(clips.cuda(non_blocking=True)), labels) for clips, labels in batches)
+
+
+def in_torchs_loader(workload, dataset):
+    """A run is whole rounds of the workers, so their batches are small."""
+    torch.zeros(1, device="cuda")  # or the workers would get ahead while CUDA starts
+    loader = data.DataLoader(dataset, 2, num_workers=WORKERS, pin_memory=True)
+    return steady_runs(workload, normalised(iter(loader)), WORKERS)
+
+
+def pyav(workload, name):
+    return {f"{name}, PyAV": in_torchs_loader(workload, PyavClips(workload, name))}
 
 
 def dali(workload, name):
@@ -64,7 +84,7 @@ def dali(workload, name):
             device="gpu",
             file_root=str(workload.folder(name)),
             sequence_length=FRAMES,
-            stride=STRIDE,
+            stride=SETS[name].stride,
             step=1,
             random_shuffle=True,
             initial_fill=BATCH,
@@ -81,8 +101,7 @@ def dali(workload, name):
 
     source = DALIGenericIterator(pipeline(), ["clips", "labels"])
     batches = ((batch["clips"], batch["labels"]) for (batch,) in source)
-    consume(batches, 3)
-    return {f"{name}, DALI": [timed(lambda: consume(batches, 3)) for _ in range(workload.runs)]}
+    return {f"{name}, DALI": steady_runs(workload, batches)}
 
 
 def python_feeding(workload, threads):
@@ -92,9 +111,9 @@ def python_feeding(workload, threads):
     video, local = indexer.index(str(workload.source)), threading.local()
     torch.zeros(1, device="cuda")
 
-    def feed(data):
+    def feed(unit):
         packet = nvc.PacketData()
-        packet.bsl_data, packet.bsl = np.frombuffer(data, np.uint8).ctypes.data, len(data)
+        packet.bsl_data, packet.bsl = np.frombuffer(unit, np.uint8).ctypes.data, len(unit)
         local.decoder.Decode(packet)
 
     @functools.cache
@@ -102,24 +121,24 @@ def python_feeding(workload, threads):
         found = []
         for run in plan(video, np.arange(first, first + _SPAN, STRIDE)):
             for stretch in run.stretches:
-                data, starts = demux.read(video, stretch)
+                stored, starts = demux.read(video, stretch)
                 spans = zip(starts, starts + video.sizes[stretch.packets], strict=True)
-                units = [_with_start_codes(data[start:end]) for start, end in spans]
+                units = [_with_start_codes(stored[start:end]) for start, end in spans]
                 found += [video.parameter_sets + units[0], *units[1:], b""]
         return found
 
     def decode(first):
         if not hasattr(local, "decoder"):
             local.decoder = nvc.CreateDecoder(codec=nvc.cudaVideoCodec.H264, usedevicememory=True)
-        for data in packets(first):
-            feed(data)
+        for unit in packets(first):
+            feed(unit)
         return 1
 
     firsts = range(len(video.ticks) - _SPAN + 1)
     with ThreadPoolExecutor(threads) as pool:
         sum(pool.map(decode, firsts))
         runs = [timed(lambda: sum(pool.map(decode, firsts))) for _ in range(workload.runs)]
-    return {f"long GOP, PyNvVideoCodec on {threads} threads, decoding alone": runs}
+    return {f"decoding alone, PyNvVideoCodec on {threads} threads": runs}
 
 
 def _with_start_codes(packet):

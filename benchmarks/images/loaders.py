@@ -1,12 +1,12 @@
-"""The cases that time our loader and torch's."""
+"""The cases that time whole epochs, with their start."""
 
 import functools
-from pathlib import Path
 
 import torch
 from torchvision.datasets import ImageFolder
 
 import torchdali as td
+from benchmarks.images.datasets import Deferred
 from benchmarks.measure import consume, timed
 from benchmarks.workload import BATCH, WORKERS, recipe
 
@@ -21,7 +21,7 @@ def _batch_blocks():
     return [size for size in sizes if 0 <= size - BATCH * 3 * 224 * 224 * 4 <= 2 << 20]
 
 
-def folder(workload, decoder):
+def epochs(workload, decoder):
     """Whole epochs, start-up included, while watching the memory of the whole device."""
     torch.zeros(1, device="cuda")
     free = lowest = torch.cuda.mem_get_info()[0]
@@ -42,45 +42,18 @@ def folder(workload, decoder):
         megabytes = (free - lowest - sum(batches)) / 1e6
         runs.append(run | {"megabytes": megabytes, "batches held": len(batches)})
     print(loader.stats())
-    return {f"folder, {decoder}": runs}
-
-
-class Own(torch.utils.data.Dataset):
-    def __init__(self, root, as_bytes):
-        self.samples = ImageFolder(root).samples
-        self.as_bytes = as_bytes
-        self.transform = td.defer(recipe())
-
-    def __len__(self):
-        return len(self.samples)
-
-    def __getitem__(self, index):
-        path, label = self.samples[index]
-        source = Path(path).read_bytes() if self.as_bytes else path
-        return self.transform(td.EncodedImage(source)), label
+    return {f"epochs, {decoder}": runs}
 
 
 def deferred(workload, decoder):
-    loader = ours(Own(workload.root, as_bytes=False), workers=4, decoder=decoder)
+    loader = ours(Deferred(workload.root, as_bytes=False), workers=4, decoder=decoder)
     consume(loader, 8)
     of_paths = [timed(lambda: consume(loader)) for _ in range(workload.runs)]
     print(loader.stats())
-    batches = iter(ours(Own(workload.root, as_bytes=True), workers=4, decoder=decoder))
+    batches = iter(ours(Deferred(workload.root, as_bytes=True), workers=4, decoder=decoder))
     consume(batches, 16)
     of_bytes = [timed(lambda: consume(batches, 96)) for _ in range(workload.runs)]
     return {f"defer, {decoder}": of_paths, f"defer of bytes, {decoder}": of_bytes}
-
-
-def torch_steady(workload):
-    """torch's loader once its workers are running. They finish together, so a run is two rounds."""
-    torch.zeros(1, device="cuda")  # or the workers would get ahead while CUDA starts
-    dataset = ImageFolder(workload.root, recipe())
-    batches = iter(
-        torch.utils.data.DataLoader(dataset, BATCH, True, num_workers=WORKERS, pin_memory=True)
-    )
-    consume(batches, 2 * WORKERS)
-    runs = [timed(lambda: consume(batches, 2 * WORKERS)) for _ in range(workload.runs)]
-    return {"torch, steady": runs}
 
 
 def on_workers(workload):

@@ -1,7 +1,9 @@
-"""Makes data sets in other formats, by saving the plain photos again."""
+"""Makes the other data sets from the plain photos."""
 
 import itertools
+import json
 import multiprocessing
+import random
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 
@@ -11,6 +13,7 @@ from PIL import Image, ImageFilter, features
 from benchmarks.workload import repeat
 
 _PHOTOS, _COPIES, _FILES = 120, 480, 4_800
+_LARGE, _TILE = (4000, 3000), (500, 375)
 _CLASSES = 21  # as in Pascal VOC
 
 # The suffix of each kind of file, and what Pillow saves it with.
@@ -74,3 +77,41 @@ def make_sets(source, scratch, names):
     for name in folders:
         (scratch / name).mkdir()
         repeat(scratch / f"{name} originals", scratch / name, _FILES, _COPIES)
+
+
+def _tile(path):
+    with Image.open(path) as image:
+        return image.convert("RGB").resize(_TILE)
+
+
+def make_large_set(source, scratch):
+    """Mosaics, since an enlarged photo has far less detail than a camera's."""
+    (folder := scratch / "large originals" / "class").mkdir(parents=True)
+    tiles = [_tile(path) for path in sorted(source.glob("*/*"))]
+    corners = list(itertools.product(*map(range, (0, 0), _LARGE, _TILE)))
+    for number in range(16):
+        mosaic, choose = Image.new("RGB", _LARGE), random.Random(number).choice
+        for corner in corners:
+            mosaic.paste(choose(tiles), corner)
+        mosaic.save(folder / f"{number}.jpg", quality=90)
+    (scratch / "large").mkdir()
+    repeat(folder.parent, scratch / "large", 8_000, 160)
+
+
+def write_boxes(root, count=30_000):
+    """A COCO file for some of the photos, with 1 to 13 random boxes each. COCO's mean is 7."""
+    rng, images, annotations, sizes = np.random.default_rng(0), [], [], {}
+    for number, path in enumerate(sorted(root.glob("*/*"), key=lambda p: int(p.stem))[:count]):
+        if (length := path.stat().st_size) not in sizes:
+            with Image.open(path) as image:
+                sizes[length] = image.size
+        width, height = sizes[length]
+        name = str(path.relative_to(root))
+        images.append({"id": number, "file_name": name, "width": width, "height": height})
+        sides = rng.uniform(0.05, 0.7, (rng.integers(1, 14), 2))
+        boxes = np.hstack([rng.random(sides.shape) * (1 - sides), sides]) * (sizes[length] * 2)
+        for box in boxes.round(2).tolist():
+            entry = {"id": len(annotations), "image_id": number, "bbox": box, "category_id": 1}
+            annotations.append(entry)
+    contents = {"images": images, "annotations": annotations, "categories": [{"id": 1}]}
+    root.with_name("boxes.json").write_text(json.dumps(contents))

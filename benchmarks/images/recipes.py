@@ -1,11 +1,10 @@
-"""The recipes, as their users write them, and boxes for the photos."""
+"""The recipes, as their users write them."""
 
-import json
 import random
 
 import numpy as np
 import torch
-from PIL import Image, ImageFilter, ImageOps
+from PIL import ImageFilter, ImageOps
 from torchvision import transforms as T
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -16,13 +15,23 @@ from benchmarks.workload import MEAN, STD, recipe
 TIMM = {"auto_augment": "rand-m9-mstd0.5-inc1", "re_prob": 0.25, "re_mode": "pixel"}
 TIMM |= {"is_training": True, "interpolation": "random"}
 MIXUP = {"mixup_alpha": 0.8, "cutmix_alpha": 1.0, "num_classes": 1000}
-DINO_BATCH, SSD_BATCH = 64, 32
 
 
 def trivial():
     crop, flip, *convert = recipe().transforms
     policy = T.TrivialAugmentWide(interpolation=T.InterpolationMode.BILINEAR)
     return T.Compose([crop, flip, policy, *convert, T.RandomErasing()])
+
+
+def with_numpy():
+    """The usual work, but its last steps are on an array, so each image turns real."""
+    crop, flip, *_ = recipe().transforms
+    mean, std = (np.float32(values) * 255 for values in (MEAN, STD))
+
+    def normalise(image):
+        return torch.from_numpy((np.array(image) - mean) / std).permute(2, 0, 1)
+
+    return T.Compose([crop, flip, normalise])
 
 
 class Blur:
@@ -85,22 +94,3 @@ def ssd():
 def stack_images(samples):
     images, targets = zip(*samples, strict=True)
     return torch.stack(images), targets
-
-
-def write_boxes(root, count=30_000):
-    """A COCO file for some of the photos, with 1 to 13 random boxes each. COCO's mean is 7."""
-    rng, images, annotations, sizes = np.random.default_rng(0), [], [], {}
-    for number, path in enumerate(sorted(root.glob("*/*"), key=lambda p: int(p.stem))[:count]):
-        if (length := path.stat().st_size) not in sizes:
-            with Image.open(path) as image:
-                sizes[length] = image.size
-        width, height = sizes[length]
-        name = str(path.relative_to(root))
-        images.append({"id": number, "file_name": name, "width": width, "height": height})
-        sides = rng.uniform(0.05, 0.7, (rng.integers(1, 14), 2))
-        boxes = np.hstack([rng.random(sides.shape) * (1 - sides), sides]) * (sizes[length] * 2)
-        for box in boxes.round(2).tolist():
-            entry = {"id": len(annotations), "image_id": number, "bbox": box, "category_id": 1}
-            annotations.append(entry)
-    contents = {"images": images, "annotations": annotations, "categories": [{"id": 1}]}
-    root.with_name("boxes.json").write_text(json.dumps(contents))

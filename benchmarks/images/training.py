@@ -7,7 +7,7 @@ import torchvision
 from torchvision.datasets import ImageFolder
 
 from benchmarks import dali
-from benchmarks.loaders import ours
+from benchmarks.images.loaders import ours
 from benchmarks.measure import timed, use_more_queues
 from benchmarks.workload import BATCH, recipe
 

@@ -11,9 +11,11 @@ from PIL import Image
 
 import torchdali as td
 from benchmarks.measure import timed
-from benchmarks.video.workload import BATCH, COPIES, FRAMES, STRIDE, recipe
+from benchmarks.video.sets import SETS
+from benchmarks.video.workload import BATCH, FRAMES, STRIDE, recipe
 from benchmarks.workload import WORKERS
 
+COPIES = SETS["h264"].copies
 _CLASSES, _SECONDS, _RATE = 157, 10, 30
 _POOLED = f"a class, {WORKERS} workers"
 _KEYED = f"a class, clips round keyframes, {WORKERS} workers"
@@ -50,14 +52,14 @@ def _in_turns(workload, loaders, count):
             torch.manual_seed(0)
             _consume(batches := iter(loader), 16)
             run = timed(lambda batches=batches: _consume(batches, count))
-            results.setdefault(f"targets, {name}", []).append(run)
+            results.setdefault(f"labels, {name}", []).append(run)
             del batches
     return results
 
 
 def in_the_loop(workload):
     """Each video has 20 segments, which overlap."""
-    folder, draw = workload.folder("long GOP"), np.random.default_rng(0)
+    folder, draw = workload.folder("h264"), np.random.default_rng(0)
     starts = draw.uniform(0, _SECONDS - 1, (COPIES, 20))
     rows = [
         (video, start, start + draw.uniform(0.5, 4), draw.integers(_CLASSES))
@@ -73,7 +75,7 @@ def in_the_loop(workload):
 
 
 def in_workers(workload):
-    folder, root = workload.folder("long GOP"), workload.root
+    folder, root = workload.folder("h264"), workload.root
     keyframes = [(video, second) for video in range(COPIES) for second in range(1, _SECONDS)]
     people = "{0},{1},0.{2}1,0.1,0.{2}9,0.9,{3},{2}\n"
     rows = (people.format(*key, who, act) for key in keyframes for who in (2, 5) for act in (1, 12))

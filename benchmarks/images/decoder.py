@@ -11,23 +11,33 @@ import torch
 from torchvision.datasets import ImageFolder
 
 import torchdali as td
+from benchmarks.images import recipes
 from benchmarks.measure import consume, timed
 from benchmarks.workload import BATCH, WORKERS, recipe
 from torchdali.cuda.gpu import gpu_for
 from torchdali.cuda.pipeline import Pipeline
 
 
-def _loader(root, decoder, batch):
-    dataset = ImageFolder(root, recipe())
+def _loader(root, decoder, batch, transform=recipe):
+    dataset = ImageFolder(root, transform())
     return td.DataLoader(dataset, batch, True, num_workers=WORKERS, decoder=decoder)
 
 
-def loading(workload, files="photos", decoder="cuda", batch=BATCH, batches_a_run=100, cores=None):
-    name = f"{files}, batch {batch}, {decoder}"
+def loading(
+    workload,
+    files="photos",
+    decoder="cuda",
+    batch=BATCH,
+    batches_a_run=100,
+    cores=None,
+    trivial=False,
+):
+    name = f"{'trivial' if trivial else files}, batch {batch}, {decoder}"
     if cores:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
         name += f", on {cores} cores"
-    loader = _loader(workload.root.with_name(files), decoder, batch)
+    transform = recipes.trivial if trivial else recipe
+    loader = _loader(workload.root.with_name(files), decoder, batch, transform)
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
     consume(batches, 24)
     runs = [timed(lambda: consume(batches, batches_a_run)) for _ in range(workload.runs)]

@@ -1,0 +1,1 @@
+"""The benchmarks of images, which `python -m benchmarks` runs."""

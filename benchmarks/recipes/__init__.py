@@ -1,1 +1,0 @@
-"""Whole training recipes, beside their peers."""

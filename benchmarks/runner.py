@@ -1,6 +1,7 @@
 """Runs each case in a process of its own."""
 
 import argparse
+import gc
 import json
 import multiprocessing
 import os
@@ -47,6 +48,8 @@ def run_cases(cases, workload, arguments):
 
 def in_own_process(case, workload, limit):
     """The case's figures. One that fails prints why, and gives none."""
+    # Or the first full collection in the fork copies all its pages, and stalls some run for 0.5 s.
+    gc.freeze()
     with tempfile.NamedTemporaryFile() as file:
         process = multiprocessing.get_context("fork").Process(
             target=_run, args=(case, workload, Path(file.name), limit)

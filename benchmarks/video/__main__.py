@@ -31,7 +31,9 @@ def _cases_of(name):
     }
 
 
-COMPARISON = [case for name in TIMES_TORCHCODEC for case in _cases_of(name)]
+COMPARISON = [
+    case for name in TIMES_TORCHCODEC for case in _cases_of(name) if "indexing" not in case
+] + [f"{name}-indexing" for name in ("h264", "av1", "open-gop")]
 # These use the set "h264".
 _OTHERS = {
     "soak": [loaders.soak],

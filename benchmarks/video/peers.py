@@ -18,6 +18,9 @@ from benchmarks.workload import MEAN, STD, WORKERS
 from torchdali.media.video import demux, indexer
 from torchdali.media.video.index import plan
 
+# A run is whole rounds of the workers, so batches are small where clips are slow. Where they are
+# quick, small batches would make the thread that pins them the limit.
+_BATCHES = {"xvid": 16, "vp9": 8, "av1": 4}
 _SPAN = (FRAMES - 1) * STRIDE + 1
 
 
@@ -27,6 +30,7 @@ class RandomClips(data.Dataset):
     def __init__(self, workload, name):
         self.paths = sorted(map(str, workload.folder(name).glob("*/*")))
         self.stride, self.crop = SETS[name].stride, v2.Compose(recipe().transforms[:2])
+        self.batch = _BATCHES.get(name, 2)
         self.span = (FRAMES - 1) * self.stride + 1
 
     def __len__(self):
@@ -64,9 +68,8 @@ def normalised(batches):
 
 
 def in_torchs_loader(workload, dataset):
-    """A run is whole rounds of the workers, so their batches are small."""
     torch.zeros(1, device="cuda")  # or the workers would get ahead while CUDA starts
-    loader = data.DataLoader(dataset, 2, num_workers=WORKERS, pin_memory=True)
+    loader = data.DataLoader(dataset, dataset.batch, num_workers=WORKERS, pin_memory=True)
     return steady_runs(workload, normalised(iter(loader)), WORKERS)
 
 
@@ -88,6 +91,7 @@ def dali(workload, name):
             step=1,
             random_shuffle=True,
             initial_fill=BATCH,
+            skip_vfr_check=True,  # which takes WebM's rounded timestamps for a varying rate
         )
         clips = fn.crop_mirror_normalize(
             fn.random_resized_crop(clips, size=[SIDE, SIDE]),

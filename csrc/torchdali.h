@@ -34,6 +34,9 @@ TD_API int td_allow_captures();
 // Page-locks host memory for all GPUs. It has to stay mapped for as long as the process lasts.
 TD_API int td_pin(int64_t device, void* memory, int64_t size);
 
+// Copies after the work that is on the stream, and sleeps until the copy has ended.
+TD_API int td_copy(int64_t device, void* stream, void* to, const void* from, int64_t size);
+
 // ---------------------------------------------------------------------------------- sources
 
 // How a file is coded. The first five are plain baseline JPEGs, by chroma layout.

@@ -104,6 +104,14 @@ int td_pin(int64_t device, void* memory, int64_t size) {
   });
 }
 
+int td_copy(int64_t device, void* stream, void* to, const void* from, int64_t size) {
+  return td::guarded([&] {
+    const td::OnDevice on(device);
+    td::queue_copy(stream, to, from, size);
+    td::Event().wait_for(stream);
+  });
+}
+
 int td_allow_captures() {
   return td::guarded([] {
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;

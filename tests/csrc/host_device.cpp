@@ -24,3 +24,7 @@ void queue_zeros(void*, void* at, int64_t size) { std::memset(at, 0, size); }
 
 int td_allow_captures() { return TD_OK; }
 int td_pin(int64_t, void*, int64_t) { return TD_OK; }
+int td_copy(int64_t, void* stream, void* to, const void* from, int64_t size) {
+  td::queue_copy(stream, to, from, size);
+  return TD_OK;
+}

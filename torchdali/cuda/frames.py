@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,9 @@ class Loaded:
 
 
 _DecodedRun = tuple[Work, Decoded]
+# By frame number: where it lies, and what has become of its run.
+_Places = dict[int, tuple[int, Decoded]]
+_NOWHERE = 0, Decoded(0, by_nvdec=True)  # so that a black frame never counts as PyAV's
 
 
 def decoded_bytes(clip: EncodedClip) -> int:
@@ -81,9 +85,13 @@ def of_videos(
         if not error:
             members[_video_in(clip).identity].append(clip)
     decoded = _decode(gpu, list(members.values()), pool, ahead, result)
-    loaded, by_video = Loaded([], decoded), defaultdict(list)
+    loaded = Loaded([], decoded)
+    by_video: defaultdict[Hashable, _Places] = defaultdict(lambda: {BLACK: _NOWHERE})
     for work, outcome in decoded:
-        by_video[work.run.video.identity].append((work, outcome))
+        video = work.run.video
+        addresses = itertools.count(work.address, video.format.nbytes)
+        places = zip(addresses, itertools.repeat(outcome))
+        by_video[video.identity].update(zip(work.run.frames.tolist(), places, strict=False))
         _note_problems(work, outcome, result.notes)
     for clip, error in zip(clips, errors, strict=True):
         shared = by_video[_video_in(clip).identity]
@@ -155,21 +163,17 @@ def _note_problems(work: Work, outcome: Decoded, notes: dict[str, str]) -> None:
 
 
 def _gather(
-    gpu: Gpu, clip: EncodedClip, runs: list[_DecodedRun], loaded: Loaded, result: Result
+    gpu: Gpu, clip: EncodedClip, places: _Places, loaded: Loaded, result: Result
 ) -> Images | DecodeError:
     numbers, form = clip.frames, _video_in(clip).format
-    addresses, of_nvdec = np.zeros(len(numbers), np.int64), np.zeros(len(numbers), bool)
-    decoders = set()
-    for (run, target, *_), outcome in runs:
-        rows = run.frames.searchsorted(numbers)
-        own = run.frames.take(rows, mode="clip") == numbers
-        if len(rows := rows[own]):
-            if outcome.error:
-                return outcome.error
-            addresses[own], of_nvdec[own] = target.data_ptr() + rows * form.nbytes, outcome.by_nvdec
-            decoders.add(outcome.by_nvdec)
-    frames = images.of_video(form, addresses, by_nvdec := all(decoders))
-    if len(decoders) > 1:
+    found = [places[number] for number in numbers.tolist()]
+    for _, outcome in found:
+        if outcome.error:
+            return outcome.error
+    addresses = np.array([address for address, _ in found], np.int64)
+    of_nvdec = [outcome.by_nvdec for _, outcome in found]
+    frames = images.of_video(form, addresses, by_nvdec := all(of_nvdec))
+    if any(of_nvdec) and not by_nvdec:
         frames[of_nvdec] = images.of_video(form, addresses[of_nvdec], True)
     result.decoded["nvdec" if by_nvdec else "cpu"] += 1
     return _with_black(gpu, frames, numbers, loaded)

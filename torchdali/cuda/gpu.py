@@ -84,6 +84,10 @@ class Gpu:
         with contextlib.suppress(RuntimeError):
             self.library.pin(self.device.index, memory.data_ptr(), len(memory))
 
+    def copy_to(self, address: int, host: torch.Tensor, size: int) -> None:
+        """Uploads the first bytes of `host`, and waits. With torch that passes the GIL 5 times."""
+        self.library.copy(self.device.index, self.current_stream(), address, host.data_ptr(), size)
+
     def keep_until_copied(self, pinned: torch.Tensor) -> None:
         """For memory that the library has queued a copy from, which torch cannot know.
 

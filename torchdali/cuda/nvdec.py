@@ -96,27 +96,12 @@ class Nvdec:
         If that takes a new decoder, it first waits for the gate. A damaged file raises
         `DecodeError`. Any other failure of NVDEC is a `RuntimeError`.
         """
-        video, form, tables, _alive = run.video, run.video.format, [], []
-        with demux.blamed_on(video.path):
-            video.origin.check()
-            for stretch in run.stretches:
-                data, starts = demux.read(video, stretch)
-                table = np.zeros(len(starts), STRUCTS["TdPacket"])
-                table["data"], table["size"] = _address(data) + starts, video.sizes[stretch.packets]
-                table["starts"][0], table["lacks_past"] = 1, (leading := video.leading(stretch))
-                table["frame"] = np.where(leading, -1, video.packet_frames[stretch.packets])
-                tables.append(table)
-                _alive.append(data)
-        packets = np.concatenate(tables)
-        numbers = np.concatenate([stretch.packets for stretch in run.stretches])
-        wanted = np.searchsorted(numbers, video.frame_packets[run.frames])
-        packets["target"][wanted] = address + np.arange(len(wanted)) * form.nbytes
-        if np.count_nonzero(packets["target"]) < len(wanted):
-            raise RuntimeError("a packet holds several frames")
-
+        video, form = run.video, run.video.format
         sets = _address(video.parameter_sets), len(video.parameter_sets), video.length_bytes
         fields = CONSTANTS[video.codec.upper()], form.depth, form.width, form.height, *sets
         with demux.blamed_on(video.path):
+            read = [demux.read(video, stretch) for stretch in run.stretches]
+            packets = packet_table(run, read, address)
             try:
                 self._feed_through(gate, fields, packets)
             except ValueError as error:
@@ -143,12 +128,33 @@ class Nvdec:
             self._idle.put(session)
 
 
+def packet_table(run: Run, read: list[tuple[bytes, Ints]], address: int) -> Any:
+    """The run's `TdPacket`s. `read` has what `demux.read` has given for each stretch."""
+    video, size = run.video, run.video.format.nbytes
+    wanted = video.frame_packets[run.frames].tolist()
+    targets = dict(zip(wanted, range(address, address + run.nbytes, size), strict=True))
+    if len(targets) < len(wanted):
+        raise RuntimeError("a packet holds several frames")
+    packets, at = np.zeros(run.packet_count, STRUCTS["TdPacket"]), 0
+    for (entry, numbers), (data, starts) in zip(run.stretches, read, strict=True):
+        table, at = packets[at : at + len(numbers)], at + len(numbers)
+        table["data"], table["size"] = _address(data) + starts, video.sizes[numbers]
+        table["starts"][0], frames = 1, video.packet_frames[numbers]
+        if not video.flags.item(numbers.item(0)) & CLEAN_START:
+            # Frames that are shown before a recovery point are predicted from the GOP before it.
+            table["lacks_past"] = leading = (frames >= 0) & (frames < video.entry_frames[entry])
+            frames[leading] = -1
+        table["frame"] = frames
+        table["target"] = [targets.get(number, 0) for number in numbers.tolist()]
+    return packets
+
+
 def _starts_of(run: Run) -> Ints:
     return run.video.entry_packets[[stretch.entry for stretch in run.stretches]]
 
 
 def _address(data: bytes) -> int:
-    return np.frombuffer(data, np.uint8).ctypes.data
+    return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
 
 
 def choose(gpu: Gpu, decoder: str) -> Nvdec | None:

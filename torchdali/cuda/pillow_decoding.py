@@ -138,8 +138,12 @@ class PillowDecoder:
         pictures = {number: one for number, one in replies.items() if isinstance(one, Picture)}
         good = {number: one for number, one in pictures.items() if _stands(one, accepts)}
         if pictures:
-            with process.pixels(self._gpu, max(one.end for one in pictures.values())) as block:
+            size = max(one.end for one in pictures.values())
+            block = process.pixels(self._gpu, size)[:size]
+            try:
                 batch.upload(good, block)
+            finally:
+                self._gpu.mark().synchronize()
         fatal = [number for number, one in replies.items() if isinstance(one, str)]
         for number in fatal:
             cause = f"the process that decodes it with Pillow dies ({replies[number]})"

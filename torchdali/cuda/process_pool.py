@@ -107,20 +107,12 @@ class DecodingProcess:
             raise
         return reply
 
-    @contextlib.contextmanager
-    def pixels(self, gpu: Gpu, size: int) -> Iterator[torch.Tensor]:
-        """The first bytes of the memory, to queue a copy from on the current stream.
-
-        The next task overwrites them, so leaving the `with` statement waits for that stream.
-        """
+    def pixels(self, gpu: Gpu, size: int) -> torch.Tensor:
+        """At least so much of the memory. The next task overwrites it, so wait for any copy."""
         if not self._is_pinned:
             gpu.pin(self._block)
             self._is_pinned = True
-        memory = self._block[:size] if size <= BLOCK_BYTES else self._mapped(size)
-        try:
-            yield memory
-        finally:
-            gpu.mark().synchronize()
+        return self._block if size <= BLOCK_BYTES else self._mapped(size)
 
     def shrink(self) -> None:
         """Frees what a large image has added to the block, whatever has become of that image."""

@@ -33,13 +33,14 @@ class Work(NamedTuple):
     """A run, and the device memory that its frames go to, one after the other."""
 
     run: Run
-    target: torch.Tensor
+    address: int
+    memory: torch.Tensor  # which that lies in, and other runs share
     cache: RamCache | None
     is_continued: bool = False  # whether a decoder that stays open between batches saves work
 
 
 class Decoded(NamedTuple):
-    """What has become of a run. Unless there is an error, its frames are in its target."""
+    """What has become of a run. Unless there is an error, its frames are at its address."""
 
     packets: int
     by_nvdec: bool = False
@@ -48,14 +49,13 @@ class Decoded(NamedTuple):
 
 
 def works_for(gpu: Gpu, runs: list[Run]) -> list[Work]:
-    """With targets in one new block of device memory, and the calling thread's cache."""
+    """All in one new block of device memory, and the calling thread's cache."""
     if not runs:
         return []
-    sizes = [len(run.frames) * run.video.format.nbytes for run in runs]
-    offsets, total = offsets_of(np.array(sizes, np.int64))
+    offsets, total = offsets_of(np.array([run.nbytes for run in runs], np.int64))
     scratch, cache = gpu.scratch(total), active_cache()
-    places = zip(runs, offsets.tolist(), sizes, strict=True)
-    return [Work(run, scratch[at : at + size], cache) for run, at, size in places]
+    addresses = (scratch.data_ptr() + offsets).tolist()
+    return [Work(run, at, scratch, cache) for run, at in zip(runs, addresses, strict=True)]
 
 
 class PyavDecoder:
@@ -89,14 +89,14 @@ class PyavDecoder:
         readers.close_all()
 
     def _here(self, work: Work) -> Decoded:
-        run, staging = work.run, self._gpu.pinned(len(work.target))
+        run, staging = work.run, self._gpu.pinned(work.run.nbytes)
         frames = staging.numpy().reshape(len(run.frames), -1)
         try:
             with using(work.cache):
                 packets = readers.decode(run, frames, VIDEO_THREADS, work.is_continued)
         except DecodeError as error:
             return Decoded(run.packet_count, error=error.detached())
-        work.target.copy_(staging, non_blocking=True)
+        self._gpu.copy_to(work.address, staging, run.nbytes)
         return Decoded(packets)
 
     def _by_process(self, work: Work) -> Decoded:
@@ -121,8 +121,7 @@ class PyavDecoder:
         def upload(frames: int) -> None:
             nonlocal done
             size = frames * work.run.video.format.nbytes
-            with process.pixels(self._gpu, size) as block:
-                work.target[done : done + size].copy_(block, non_blocking=True)
+            self._gpu.copy_to(work.address + done, process.pixels(self._gpu, size), size)
             done += size
 
         if (rest := process.run(VideoTask.of(work.run, work.cache), upload)) is not None:

@@ -51,7 +51,7 @@ class RunPool:
         return bool(self._nvdec and coding.starts_exactly and not self._nvdec.refusal(coding))
 
     def submit(self, works: list[Work]) -> list[Future[Decoded]]:
-        """The targets have been allocated on the current stream, where the frames are then used."""
+        """Their memory has been allocated on the current stream, where the frames are then used."""
         futures: dict[int, Future[Decoded]] = {}
         taken = [bool(self._nvdec and self._nvdec.takes(work.run)) for work in works]
         if any(taken):
@@ -84,7 +84,7 @@ class RunPool:
         assert self._nvdec
         try:
             with using(work.cache):
-                self._nvdec.decode(work.run, work.target.data_ptr(), self.gate)
+                self._nvdec.decode(work.run, work.address, self.gate)
         except DecodeError as error:
             return Decoded(work.run.packet_count, error=error.detached())
         except torch.OutOfMemoryError:

@@ -48,6 +48,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "stream_create": (c_int, c_int64, c_void_p),
     "allow_captures": (c_int,),
     "pin": (c_int, c_int64, c_void_p, c_int64),
+    "copy": (c_int, c_int64, c_void_p, c_void_p, c_void_p, c_int64),
     "pipeline_create": (c_int, c_void_p, c_void_p),
     "pipeline_destroy": (None, c_void_p),
     "run": (c_int, c_void_p, c_void_p),

@@ -1,5 +1,6 @@
 """Any clip, in any order, has the frames of a sequential PyAV decode."""
 
+import ctypes
 import shutil
 
 import av
@@ -14,7 +15,7 @@ from tests import videos
 from torchdali.cuda import nvdec
 from torchdali.cuda.gate import Gate
 from torchdali.cuda.gpu import gpu_for
-from torchdali.media.video import indexer, pyav
+from torchdali.media.video import demux, indexer, pyav
 from torchdali.media.video.index import plan
 
 REAL = """
@@ -64,6 +65,27 @@ def test_pyav_gives_the_planes_of_a_sequential_decode(path):
             pyav.decode(run, planes)
             for number, own in zip(run.frames, planes, strict=True):
                 assert np.array_equal(own, videos.planes_of(frames[number])), number
+
+
+@pytest.mark.parametrize("name", ["open-gop.mp4", "b-frames.ts", "variable-rate.webm"])
+def test_nvdec_is_given_the_demuxers_packets_and_a_place_for_each_wanted_frame(path):
+    with av.open(path) as container:
+        packets = [(bytes(one), one.pts) for one in container.demux(video=0) if one.size]
+    video, times = indexer.index(path), sorted(pts for _, pts in packets)
+    for run in (run for chosen in choices(len(times)) for run in plan(video, chosen)):
+        read = [demux.read(video, stretch) for stretch in run.stretches]
+        table = nvdec.packet_table(run, read, 4096)
+        fed = [packets[number] for stretch in run.stretches for number in stretch.packets]
+        given = [ctypes.string_at(int(one["data"]), int(one["size"])) for one in table]
+        assert given == [data for data, _ in fed]
+        places = {times[n]: 4096 + row * video.format.nbytes for row, n in enumerate(run.frames)}
+        assert table["target"].tolist() == [places.get(pts, 0) for _, pts in fed]
+        assert table["starts"].sum() == len(run.stretches)
+        for row, (_, pts) in zip(table, fed, strict=True):
+            if row["starts"]:
+                start = pts
+            assert row["frame"] == (-1 if pts < start else times.index(pts))
+            assert row["lacks_past"] == (pts < start)
 
 
 @pytest.mark.gpu

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -117,7 +118,7 @@ class Spans:
         return self._sampling.clip_lengths(self._lengths)
 
     def span_of(self, index: int) -> int:
-        return int(self._ends.searchsorted(index, "right"))
+        return bisect.bisect_right(self._ends, index)  # NumPy's would let go of the GIL
 
     def clip(self, span: int, index: int, units: Units | None) -> Clip:
         video, first = self.video.item(span), self.first.item(span)

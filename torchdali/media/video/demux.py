@@ -125,7 +125,7 @@ def read(video: Video, stretch: Stretch) -> tuple[bytes, Ints]:
     if not len(video.offsets):
         return b"".join(map(bytes, demuxed(video, stretch))), np.cumsum(sizes) - sizes
     offsets = video.offsets[stretch.packets]
-    start, end = int(offsets.min()), int((offsets + sizes).max())
+    start, end = min(offsets.tolist()), max((offsets + sizes).tolist())
     with VideoFile(video.origin) as file:
         data = file.read_at(start, end - start)
     if len(data) < end - start:

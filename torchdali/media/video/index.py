@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Hashable
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -126,15 +127,6 @@ class Video:
         recovers = RECOVERY_POINT if self.flags[0] & CLEAN_START else 0
         return self.flags[packets] & (CLEAN_START | recovers) != 0
 
-    def leading(self, stretch: Stretch) -> npt.NDArray[np.bool_]:
-        """Which of its packets are shown before the recovery point that it starts at, if it does.
-
-        They are predicted from the group of pictures before, so they cannot be decoded.
-        """
-        frames = self.packet_frames[stretch.packets]
-        is_open = not self.flags[stretch.packets[0]] & CLEAN_START
-        return is_open & (frames >= 0) & (frames < self.entry_frames[stretch.entry])
-
     def error_for(self, frames: Ints) -> DecodeError | None:
         """The error of a clip of these frames, if one of them is lost."""
         if not len(self.lost_frames) or not len(lost := np.intersect1d(frames, self.lost_frames)):
@@ -179,19 +171,19 @@ class Run(NamedTuple):
     def packet_count(self) -> int:
         return sum(len(stretch.packets) for stretch in self.stretches)
 
+    @property
+    def nbytes(self) -> int:
+        """Of its decoded frames."""
+        return len(self.frames) * self.video.format.nbytes
+
 
 def plan(video: Video, frames: Ints) -> list[Run]:
     """Runs that give these frames, which ascend, in order and with no packet decoded twice."""
     if not len(frames):
         return []
-    entries = video.entry_frames.searchsorted(frames, "right") - 1
-    reach = np.maximum.accumulate(video.frame_packets[frames])
-    # A frame of an open GOP comes after the next keyframe in the file. Decoding then goes on.
-    fresh = (video.entry_packets[entries[1:]] > reach[:-1]).nonzero()[0] + 1
-    starts, runs = [0, *fresh.tolist()], []
-    first, stretches, count, request = 0, [], 0, (int(frames[0]), int(frames[-1]))
-    for start, stop in zip(starts, [*starts[1:], len(frames)], strict=True):
-        stretches.append(stretch_for(video, int(entries[start]), frames[start:stop]))
+    runs, first, stretches, count, request = [], 0, [], 0, (frames.item(0), frames.item(-1))
+    for entry, start, stop in _fresh_starts(video, frames):
+        stretches.append(stretch_for(video, entry, frames[start:stop]))
         count += len(stretches[-1].packets)
         if count >= _RUN_PACKETS or stop == len(frames):
             runs.append(Run(video, frames[first:stop], stretches, request))
@@ -199,10 +191,32 @@ def plan(video: Video, frames: Ints) -> list[Run]:
     return runs
 
 
+def _fresh_starts(video: Video, frames: Ints) -> Iterator[tuple[int, int, int]]:
+    """Each keyframe at which to start, and the range of `frames` that it leads to.
+
+    This uses `bisect`, since NumPy's search lets go of the GIL, which costs more than the search.
+    """
+    numbers, packets = frames.tolist(), video.frame_packets[frames].tolist()
+    firsts, reach, start, at = video.entry_frames, -1, 0, 0
+    begun = entry = bisect_right(firsts, numbers[0]) - 1
+    while entry + 1 < len(firsts):
+        stop = bisect_left(numbers, firsts[entry + 1], at)
+        if stop == len(numbers):
+            break
+        reach, at = max(reach, *packets[at:stop]), stop
+        entry = bisect_right(firsts, numbers[at]) - 1
+        # A frame of an open GOP comes after the next keyframe in the file. Decoding then goes on.
+        if video.entry_packets[entry] > reach:
+            yield begun, start, at
+            begun, start = entry, at
+    yield begun, start, len(numbers)
+
+
 def stretch_for(video: Video, entry: int, frames: Ints) -> Stretch:
-    first, wanted = video.entry_packets[entry], video.frame_packets[frames]
-    flags = video.flags[first : wanted.max() + 1]
-    needed = flags & (UNREFERENCED | DAMAGED) == 0
-    needed[1:] &= ~np.logical_and.accumulate(flags[1:] & NEEDS_PAST != 0)
+    first, wanted = video.entry_packets.item(entry), video.frame_packets[frames]
+    flags = video.flags[first : max(wanted.tolist()) + 1]
+    needed, after = flags & (UNREFERENCED | DAMAGED) == 0, 1
+    while after < len(flags) and flags.item(after) & NEEDS_PAST:
+        needed[after], after = False, after + 1
     needed[0] = needed[wanted - first] = True
     return Stretch(entry, first + needed.nonzero()[0])

@@ -7,7 +7,6 @@ import os
 import re
 import stat
 from dataclasses import dataclass
-from typing import IO
 
 import numpy as np
 
@@ -71,13 +70,16 @@ class VideoFile:
         source = origin.source
         self._origin, self._cache = origin, origin.cache()
         self._source = Member(source, 0, origin.stamp[0]) if isinstance(source, str) else source
-        self._file: IO[bytes] | None = None
+        self._file: int | None = None
         self._failure: Exception | None = None
         self._position = 0
         self._latest = -1, b""
         self.size = int(self._source.size)
-        # FFmpeg tells some formats by their extension. It would take the rest for a URL or pattern.
-        self.name = "video" + "".join(re.findall(r"\.\w{1,8}\Z", origin.name, re.ASCII))
+
+    @property
+    def name(self) -> str:
+        """FFmpeg tells some formats by their extension, and would take the rest for a URL."""
+        return "video" + "".join(re.findall(r"\.\w{1,8}\Z", self._origin.name, re.ASCII))
 
     def read_at(self, start: int, count: int) -> bytes:
         end = min(start + count, self.size)
@@ -103,11 +105,20 @@ class VideoFile:
         return self._latest[1]
 
     def _from_disk(self, member: Member, start: int, end: int) -> bytes:
-        self._file = self._file or open(member.path, "rb", opener=_without_waiting)
-        self._file.seek(member.offset + start)
-        if len(data := self._file.read(end - start)) < end - start:
-            raise ValueError(CHANGED)
-        return data
+        """With three system calls, where a file object makes seven. Each passes the GIL."""
+        if self._file is None:
+            try:  # without waiting for a named pipe's writer
+                self._file = os.open(member.path, os.O_RDONLY | os.O_NONBLOCK)
+            except OSError:
+                self._origin.check()  # which knows the cause better
+                raise
+        parts = []
+        while start < end:  # one read gives 2 GB at most
+            parts.append(os.pread(self._file, end - start, member.offset + start))
+            if not parts[-1]:
+                raise ValueError(CHANGED)
+            start += len(parts[-1])
+        return b"".join(parts)
 
     def read(self, count: int) -> bytes:
         """A failure ends the file, and is raised on exit. PyAV would print it, and read again."""
@@ -133,7 +144,7 @@ class VideoFile:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._file is not None:
-            self._file.close()
+            os.close(self._file)
             if not isinstance(error, (DecodeError, KeyboardInterrupt)):
                 self._origin.check()
         if self._failure is not None:
@@ -141,8 +152,3 @@ class VideoFile:
                 raise self._failure from (error and as_cause(error))
             finally:
                 self._failure = None  # its traceback leads back here
-
-
-def _without_waiting(path: str, flags: int) -> int:
-    """For a named pipe's writer."""
-    return os.open(path, flags | os.O_NONBLOCK)

@@ -33,21 +33,8 @@ test-gpu: $(TEST_SETUP)
 fuzz: $(TEST_SETUP)
 	$(PYTHON) -m pytest -q tests/csrc/test_fuzz.py --mutations 500000
 
-# The modules that define public names. tests/docs/test_reference.py checks that none is missing.
-PUBLIC := __init__ patching video core/errors drawing/labels integrations/wrapping ops/__init__
-PUBLIC += loader/dataloader loader/gpu_collate loader/collate/lengths loader/collate/ragged
-PUBLIC += media/image/encoded media/image/mask media/video/clip
-PUBLIC += datasets/__init__ datasets/deferred datasets/streams datasets/samplers/*
-PUBLIC += datasets/image/coco datasets/image/folders
-PUBLIC += datasets/shards/caffe datasets/shards/tfrecords datasets/shards/webdataset
-PUBLIC += datasets/video/clips datasets/video/*_folder datasets/video/scores
-PUBLIC += labels/__init__ labels/label_table labels/predictions labels/formats/*
-PUBLIC += transforms/__init__ transforms/clips transforms/colour transforms/geometric transforms/structure
-
-# A class's docstring covers its constructor (D107) and its other special methods (D105).
 lint: $(TEST_SETUP)
 	$(PYTHON) -m ruff check .
-	$(PYTHON) -m ruff check --select D,D417 --ignore D105,D107 $(PUBLIC:%=torchdali/%.py)
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
 	$(PYTHON) -c "from importlinter.cli import lint_imports_command as run; run()" --no-cache

@@ -11,8 +11,9 @@ import functools
 import inspect
 import pkgutil
 import re
+import subprocess
+import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 import torch
@@ -90,11 +91,13 @@ def test_the_pages_list_every_exported_name():
     assert {td, *inner} == set(MODULES)
 
 
-def test_ruff_checks_every_module_with_a_public_name():
-    lines = re.findall(r"(?m)^PUBLIC [:+]= (.*)", (ROOT / "Makefile").read_text())
-    checked = {file for one in " ".join(lines).split() for file in ROOT.glob(f"torchdali/{one}.py")}
+def test_every_module_with_a_public_name_keeps_ruffs_docstring_rules():
     values = [getattr(value, "fget", value) for value in (*PUBLIC.values(), *MODULES)]
-    assert {Path(inspect.getfile(value)) for value in values} - checked == set()
+    # A class's docstring covers its constructor (D107) and its other special methods (D105).
+    check = "-m ruff check --no-cache --select D,D417 --ignore D105,D107".split()
+    command = [sys.executable, *check, *set(map(inspect.getfile, values))]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 @each_name

@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -54,6 +56,22 @@ def test_it_answers_when_torch_does_not_import(machine, torch_is, detail):
     assert "CUDA 13.0" in found["driver"]["detail"]
     assert str(machine.libraries()[0]) in found["library"]["detail"]
     assert {found[name]["status"] for name in ("PyAV", "compiler", "library")} == {"ok"}
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_it_ends_quietly_when_nobody_reads_on(machine, options):
+    (machine.root / "torch.py").write_text("raise ImportError")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        result = subprocess.run(
+            [sys.executable, "-m", "torchdali", "doctor", *options],
+            env=machine.environment | {"PYTHONUNBUFFERED": ""},
+            cwd=machine.root,
+            stdout=pipe,
+            stderr=subprocess.PIPE,
+        )
+    assert result.returncode == 128 + signal.SIGPIPE and b"Broken pipe" not in result.stderr
 
 
 def test_other_commands_point_to_it(machine):

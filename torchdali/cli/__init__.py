@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import re
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,11 +41,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         run(arguments[1:])
     options = vars(parser.parse_args(arguments))
     try:
-        return options.pop("run")(**options) or 0
+        status = options.pop("run")(**options) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # A reader such as `head` has had enough. Python would fail to flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 128 + signal.SIGPIPE
     except (OSError, AnnotationError, BuildError, UsageError) as error:
         return _fail(error)
     except KeyboardInterrupt:
-        return 130
+        return 128 + signal.SIGINT
 
 
 def _fail(problem: object) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import signal
@@ -116,7 +117,8 @@ def finding_of(check: Check, statuses: dict[str, str]) -> Finding:
 
 def serve(statuses: dict[str, str]) -> None:
     """Runs the checks that have no status yet, and prints a line of JSON for each."""
-    with os.fdopen(os.dup(1), "w") as results:
+    # The doctor stops listening when nobody reads what it prints.
+    with contextlib.suppress(BrokenPipeError), os.fdopen(os.dup(1), "w") as results:
         os.dup2(2, 1)  # for whatever a library prints
         for name, check in CHECKS.items():
             if name not in statuses:

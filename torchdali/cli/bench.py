@@ -17,6 +17,7 @@ from torchdali.cli.recipes import transform_named
 from torchdali.cli.timing import rate
 from torchdali.core.cgroups import usable_cores
 from torchdali.core.errors import UsageError
+from torchdali.core.plurals import counted
 from torchdali.datasets import VideoFolder
 from torchdali.loader.dataloader import DataLoader
 
@@ -107,12 +108,12 @@ def _text(result: dict[str, Any]) -> str:
     unit, rates, costs = result["unit"], result["rates"], result["stage_ms"]
     times = rates["torchdali"] / rates["torch"]
     shares = (f"{name} {cost / sum(costs.values()):.0%}" for name, cost in costs.items())
-    bad = len(result["bad_files"])
+    bad, workers = len(result["bad_files"]), counted(result["workers"], "worker")
     left_out = f"Bad files left out: {bad}. `torchdali check` lists them.\n" if bad else ""
     return (
         f"{result['plan']}\n\n{left_out}"
         f"torchdali        {rates['torchdali']:>10,.1f} {unit}/s, {times:.1f} times torch's\n"
-        f"torch DataLoader {rates['torch']:>10,.1f} {unit}/s, with {result['workers']} workers\n\n"
+        f"torch DataLoader {rates['torch']:>10,.1f} {unit}/s, with {workers}\n\n"
         f"time spent: {', '.join(shares)}\n"
         f"The slowest stage is {result['slowest']}. {result['advice']}"
     )

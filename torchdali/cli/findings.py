@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from torchdali.core.plurals import counted
 from torchdali.core.reports import CountedProblem
 from torchdali.loader.stats import by_format, format_lines
 
@@ -69,14 +70,17 @@ class Findings:
 
     def as_text(self) -> str:
         """It has every bad file, and a few of anything else."""
-        lines = [f"{self.root}: {self.files:,} {self.kind or 'files'}"]
+        lines = [f"{self.root}: {counted(self.files, (self.kind or 'files').removesuffix('s'))}"]
         lines += [f"  {line}" for line in format_lines(by_format(self.formats))]
         for topic, (fault, heading) in _TOPICS.items():
             if items := self.lists[topic]:
                 lines.append(f"\n{'FAULT' if fault else 'note'}: {heading} ({len(items):,})")
                 lines += [f"  {line}".replace("\n", "\n  ") for line in _lines(topic, items)]
         if self.class_counts:
-            lines.append(f"\n{self.counted} in each of {len(self.class_counts):,} classes")
+            classes = counted(len(self.class_counts), "class")
+            lines.append(
+                f"\n{self.counted} in {'each of ' * (len(self.class_counts) > 1)}{classes}"
+            )
             lines += _class_lines(self.class_counts)
         text = "\n".join([*lines, "", "No faults." if self.ok else "There are faults."])
         # A file's name need not be valid Unicode.
@@ -100,5 +104,5 @@ def _class_lines(counts: dict[str, int]) -> list[str]:
         return [f"  {count:>9,}  {name}" for name, count in counts.items()]
     ranked = [f"  {count:>9,}  {name}" for name, count in Counter(counts).most_common()]
     empty = list(counts.values()).count(0)
-    middle = f"  {'...':>9}  --json lists them all" + (f"; {empty:,} have none" if empty else "")
+    middle = f"  {'...':>9}  --json lists them all" + (f"; {empty:,} without any" if empty else "")
     return [*ranked[:_FEW], middle, *ranked[-_FEW:]]

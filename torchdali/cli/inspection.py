@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchdali.core.errors import DecodeError
+from torchdali.core.plurals import counted
 from torchdali.cuda.nvdec import refusal
 from torchdali.media.image import jpeg_coding, pillow, pixels
 from torchdali.media.video import demux, indexer, pyav
@@ -57,7 +58,7 @@ def inspect_video(store: IndexStore, decodes: bool, path: str) -> Verdict:
             video = store.current(path) or indexer.index(path)
         if flaws := video.oddities & INCOMPLETE:
             usable = len(video.ticks) - len(video.lost_frames)
-            return Verdict(bad=f"{flaws.description}; {usable:,} frames can be used")
+            return Verdict(bad=f"{flaws.description}; {counted(usable, 'frame')} can be used")
         frame = np.empty(video.format.nbytes, np.uint8)
         for run in plan(video, np.arange(len(video.ticks))) if decodes else ():
             shape = len(run.frames), len(frame)

@@ -20,6 +20,7 @@ from torchdali.cli.overlay import draw_target, scaled
 from torchdali.cli.preview_labels import label_sheet
 from torchdali.cli.recipes import transform_named
 from torchdali.core.errors import UsageError
+from torchdali.core.plurals import counted
 from torchdali.core.tree import leaves_of
 from torchdali.loader.dataloader import DataLoader
 
@@ -80,7 +81,7 @@ def _save_samples(
     normalisation = pictures.normalisation_in(transform)
     cells = [_cell(sample, names, normalisation) for sample in _samples(dataset, count)]
     pictures.arranged(cells, _columns(cells), gap=10).save(output)
-    print(f"\n{len(cells)} samples are pictured in {output}")
+    print(f"\n{output} pictures {counted(len(cells), 'sample')}")
 
 
 def _samples(dataset: Any, count: int) -> Iterator[Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import torch
 
 from torchdali.core.cgroups import own_cores
+from torchdali.core.plurals import counted
 from torchdali.cuda.gpu import Gpu
 from torchdali.media.image.png_header import text_limits_are_usual
 from torchdali.native import library
@@ -51,11 +52,11 @@ def nvjpeg(gpu: Gpu, engines: bool) -> JpegDecoder:
     handle, count = ctypes.c_void_p(), ctypes.c_int64(min(8, own_cores()))
     if engines:
         gpu.library.nvjpeg_create_hardware(gpu.device.index, *map(ctypes.byref, (handle, count)))
-        description = f"nvJPEG hardware ({count.value} engines)"
+        description = f"nvJPEG hardware ({counted(count.value, 'engine')})"
     else:
         memory = _allocate, _release
         gpu.library.nvjpeg_create_hybrid(gpu.device.index, count, *memory, ctypes.byref(handle))
-        description = f"nvJPEG hybrid ({count.value} threads)"
+        description = f"nvJPEG hybrid ({counted(count.value, 'thread')})"
     addresses = library.address_of(gpu.library.nvjpeg_decode), handle.value or 0
     return JpegDecoder("nvjpeg", description, 3, set(LAYOUTS), *addresses, engines)
 

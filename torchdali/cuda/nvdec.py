@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from torchdali.core.draws import Ints
+from torchdali.core.plurals import counted
 from torchdali.cuda.gate import Gate
 from torchdali.cuda.gpu import Gpu
 from torchdali.media.video import demux
@@ -51,7 +52,7 @@ class Nvdec:
         engines = self._limits_of("h264", 8)["engines"]
         if not engines:
             raise RuntimeError(NO_ENGINES)
-        self.description = f"NVDEC ({engines} engines)"
+        self.description = f"NVDEC ({counted(engines, 'engine')})"
         self.sessions = sessions_for(engines)
         self._idle: queue.LifoQueue[ctypes.c_void_p] = queue.LifoQueue()
         for _ in range(self.sessions):

@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 from torchdali.core.arguments import rate_or_none, whole_number
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError, DecodeError
+from torchdali.core.plurals import counted
 from torchdali.core.reports import collected
 from torchdali.datasets.video.frame_folder import find_frame_folders, open_frame_folders
 from torchdali.datasets.video.labelling import labelling_of
@@ -89,7 +90,7 @@ def draw_labels(
         _panel(os.path.relpath(paths[number], root), clock, video, layers, boxes, classes, borders)
         for video, number in enumerate(chosen.tolist())
     ]
-    title = f"{tables[0].source}: {len(chosen):,} of {len(labelled):,} labelled videos"
+    title = f"{tables[0].source}: {len(chosen):,} of {counted(len(labelled), 'labelled video')}"
     problems = [one.summary().replace(os.path.join(root, ""), "") for one in reports]
     return sheet.painted(title, list(dict.fromkeys(problems)), panels)
 

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from torchdali.core.draws import Floats
+from torchdali.core.plurals import counted
 from torchdali.drawing.bands import IGNORED, Band, Bands
 
 Colour = tuple[int, ...]
@@ -112,10 +113,6 @@ class _Canvas:
         self.draw.rectangle((x, y, x + width - 1, y + height - 1), fill)
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _heading(
     title: str, problems: Sequence[str], panels: Sequence[Panel], colours: dict[str, Colour]
 ) -> Image.Image:
@@ -125,7 +122,7 @@ def _heading(
     listed = {name for name, _ in counts.most_common(_MOST_IN_LEGEND)}
     entries = [(f"{_fitted(one, 220)}: {counts[one]:,}", one) for one in counts if one in listed]
     if len(counts) > len(listed):
-        entries.append((f"and {len(counts) - len(listed):,} more classes", ""))
+        entries.append((f"and {counted(len(counts) - len(listed), 'more class')}", ""))
     canvas = _Canvas(WIDTH, (len(problems) + len(entries) + 4) * _LINE)
     canvas.text(_MARGIN, 22, title, WIDTH - 2 * _MARGIN, size=16)
     x, y = float(LEFT), 50
@@ -159,7 +156,7 @@ def _timeline(panel: Panel, colours: dict[str, Colour]) -> Image.Image:
     canvas.box(_MARGIN, 10, WIDTH - 2 * _MARGIN, 1, "#d0d0d0")
     frames, end = len(panel.edges) - 1, panel.edges[-1]
     canvas.text(_MARGIN, 28, panel.name, 600, size=14)
-    length = _count(frames, "frame") + (f", {end:,.2f} s" if panel.has_times else "")
+    length = counted(frames, "frame") + (f", {end:,.2f} s" if panel.has_times else "")
     note, ink = (panel.problem, _RED) if panel.problem else (length, _FAINT)
     canvas.text(WIDTH - _MARGIN, 28, note, 630, ink, anchor="rm")
     if not frames:
@@ -187,7 +184,7 @@ def _timeline(panel: Panel, colours: dict[str, Colour]) -> Image.Image:
     if not names:
         canvas.text(LEFT, top + 7, "no frame has a label", RIGHT - LEFT, _RED)
     if others:
-        canvas.text(RIGHT + 8, bottom + 10, f"{others:,} more classes", 190, _FAINT)
+        canvas.text(RIGHT + 8, bottom + 10, counted(others, "more class"), 190, _FAINT)
     for time, text in _ticks(end, panel.has_times):
         x = LEFT + time / end * (RIGHT - LEFT)
         canvas.box(round(x), bottom - 3, 1, 5, _FAINT)
@@ -207,7 +204,7 @@ def _band(
         for left, width in np.unique(np.stack((lefts, widths), 1), axis=0).tolist():
             canvas.box(left, y, width, height, fill)
         share = (xs[band.stop] - xs[band.first]).sum() / (RIGHT - LEFT)
-        count = f"{band.segments:,}" if is_predicted else _count(band.segments, "segment")
+        count = f"{band.segments:,}" if is_predicted else counted(band.segments, "segment")
         summary = f"{count}, {share:.1%}" if share >= 0.001 else f"{count}, under 0.1%"
     summary, ink = (f"predicted: {summary}", _FAINT) if is_predicted else (summary, _INK)
     canvas.text(RIGHT + 8, y + height // 2, summary, WIDTH - RIGHT - 8 - _MARGIN, ink, size=11)

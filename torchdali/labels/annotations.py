@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.core.reports import examples, report
 from torchdali.io.walk import walk
 from torchdali.labels.classes import IGNORE, ClassList, Label, as_label, spelled_alike
@@ -104,7 +105,7 @@ class Annotations:
     def report_lost(self, what: str, items: Sequence[Any], total: int, remedy: str) -> None:
         """Warn of labels that cannot be placed, or raise if their frames would be background."""
         if items and self._background is not None:
-            cause = f"{len(items):,} {what} ({examples(items)}), and would pass for background"
+            cause = f"some {what} ({examples(items)}), and would pass for background"
             raise AnnotationError(self.source, cause, remedy=remedy)
         report(f"{what}, in {self.source}", items, total, remedy)
 
@@ -133,7 +134,7 @@ class Annotations:
             name: [one for one in new if _spellings(one)[-1] == stems[name]] for name in found
         }
         if sorted(itertools.chain(*picked.values())) != sorted(new):
-            cause = f"it labels {len(found):,} videos ({examples(found)})"
+            cause = f"it labels {counted(len(found), 'video')} ({examples(found)})"
             remedy = "Pass one of them as `video`, or a dict from their names to the right ones."
             raise AnnotationError(self.source, cause, remedy=remedy)
         return picked

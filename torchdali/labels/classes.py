@@ -14,6 +14,7 @@ import numpy as np
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.core.reports import examples
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.class_file import read_classes
@@ -145,7 +146,7 @@ def _ids(rows: dict[Label, int], names: Sequence[Label], blame: Blame) -> dict[L
     # Among ids, it is the stray word that is at fault.
     for label, row in sorted(rows.items(), key=lambda pair: (isinstance(pair[0], int), pair[1])):
         if label not in id_of:
-            cause = f"the label {label!r} is not among the {len(names)} classes"
+            cause = f"the label {label!r} is not among the {counted(len(names), 'class')}"
             raise blame(row, cause, "Correct it, or add it to `classes`.")
     return id_of
 

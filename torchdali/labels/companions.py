@@ -9,6 +9,7 @@ from typing import Any
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.io.walk import walk
 from torchdali.labels.classes import Label
 from torchdali.labels.parsing import text_file
@@ -27,7 +28,8 @@ class Companions:
     are_folders: bool
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__.lower()} of {len(self.names):,} videos, from {self.source}>"
+        videos = counted(len(self.names), "video")
+        return f"<{type(self).__name__.lower()} of {videos}, from {self.source}>"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from torchdali.core.draws import Floats, Ints
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.core.reports import examples
 from torchdali.labels.label_table import Cuts, RowCounts, Table
 
@@ -57,7 +58,8 @@ def frame_numbers(
 def check_flaws(source: str, timed: Ints, flaws: dict[int, str], clock: Clock) -> None:
     if flaws and (videos := np.intersect1d(timed, list(flaws)).tolist()):
         folders = examples([f"{clock.paths[video]}: {flaws[video]}" for video in videos])
-        cause = f"it is not clear which frames the files of {len(videos):,} folders are ({folders})"
+        files = f"the files of {counted(len(videos), 'folder')}"
+        cause = f"it is not clear which frames {files} are ({folders})"
         remedy = (
             "Extract the missing frames, number the files in a row, pick one series with "
             "`pattern`, or leave those folders out."
@@ -100,7 +102,8 @@ def check_row_counts(claims: RowCounts, owners: Ints, clock: Clock, frames: Ints
     if not len(videos):
         return
     video = videos[0]
-    cause = f"it has {rows[video]} rows, and {clock.paths[video]} has {frames[video]} frames"
+    cause = f"it has {counted(rows[video], 'row')}, and {clock.paths[video]} has "
+    cause += counted(frames[video], "frame")
     if claims.rate is not None:
         seconds = clock.durations[video]
         cause += f" in {seconds:g} s, which at rate={claims.rate:g} take "

@@ -12,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from torchdali.core.draws import Floats, Ints
+from torchdali.core.plurals import counted
 from torchdali.labels.classes import IGNORE
 from torchdali.labels.spreadsheet import write_csv
 
@@ -219,8 +220,8 @@ class Table:
         return self.classes[label] if self.values is None else self.values[label].tolist()
 
     def __repr__(self) -> str:
-        counts = " and ".join(f"{len(one.classes):,}" for one in self.spaces or [self])
-        return f"<labels of {len(self.names):,} videos in {counts} classes, from {self.source}>"
+        classes = " and ".join(counted(len(one.classes), "class") for one in self.spaces or [self])
+        return f"<labels of {counted(len(self.names), 'video')} in {classes}, from {self.source}>"
 
 
 def _without_folder(make: Callable[[], Table], folder: str) -> Table:

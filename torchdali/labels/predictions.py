@@ -12,6 +12,7 @@ import torch
 from torchdali.core.arguments import rate_or_none
 from torchdali.core.draws import Floats, Ints
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.labels import intervals
 from torchdali.labels.classes import IGNORE, ClassList, Label, class_names, number_classes
 from torchdali.labels.label_table import Table
@@ -92,7 +93,7 @@ def _clocks(videos: Mapping[Any, Any], timestamps: Any) -> list[Any]:
     if isinstance(timestamps, Mapping):
         timestamps = [timestamps[name] for name in videos if name in timestamps]
     if len(clocks := list(timestamps)) != len(videos):
-        cause = f"there are {len(videos):,} videos, and timestamps for {len(clocks):,}"
+        cause = f"it got {counted(len(videos), 'video')}, and timestamps for {len(clocks):,}"
         raise AnnotationError(_SOURCE, cause, remedy="Give those of each video, or one rate.")
     return clocks
 
@@ -126,7 +127,7 @@ def _borders(name: str, clock: Any, count: int) -> tuple[Ints, Floats]:
     times = _array(clock)
     remedy = "Give the rising time of each frame, in seconds from 0, and leave padding out."
     if times.shape != (count,) or times.dtype.kind not in "iuf":
-        cause = f"{name} has {count:,} frames, and timestamps of shape {list(times.shape)}"
+        cause = f"{name} has {counted(count, 'frame')}, and timestamps of shape {list(times.shape)}"
         raise AnnotationError(_SOURCE, cause, remedy=remedy)
     if not (np.isfinite(times).all() and (np.diff(times.astype(float), prepend=0) >= 0).all()):
         raise AnnotationError(_SOURCE, f"the timestamps of {name} do not rise", remedy=remedy)

@@ -10,6 +10,7 @@ import numpy as np
 
 from torchdali.core.draws import Floats, Ints
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.core.reports import examples
 from torchdali.labels.classes import IGNORE, Blame, Label, as_label, number_classes
 from torchdali.labels.label_table import RowCounts, Table
@@ -118,15 +119,16 @@ def _align_columns(tracks: list[Track], classes: Sequence[Label] | None) -> Sequ
     names = classes or header or range(width)
     wanted = [str(name).casefold() for name in names]
     remedy = "Give every file the same columns, or pick some with `columns`."
+    columns = f"{counted(width, 'column')} of numbers"
     for track in tracks:
         if track.rows.ndim == 1 and track.rows.dtype.kind == "i":
             track.rows = np.where(track.rows == IGNORE, np.nan, track.rows)[:, None]
         if track.rows.shape[1:] != (width,):
-            has = "class names" if track.rows.ndim == 1 else f"{track.rows.shape[1]} columns"
-            cause = f"it has {has}, where {model.source} has {width} columns of numbers"
+            has = "class names" if track.rows.ndim == 1 else counted(track.rows.shape[1], "column")
+            cause = f"it has {has}, where {model.source} has {columns}"
             raise AnnotationError(track.source, cause, remedy=remedy)
     if len(names) != width:
-        cause = f"it has {width} columns of numbers, and `classes` has {len(names)} names"
+        cause = f"it has {columns}, and `classes` has {counted(len(names), 'name')}"
         remedy = "Give a name for each column. Class ids must be whole numbers."
         raise AnnotationError(model.source, cause, remedy=remedy)
     for track in tracks:

@@ -127,7 +127,7 @@ def test_inaturalist_keeps_a_grey_file_grey(tmp_path, device):
 
 
 def test_mistaken_arguments(folder):
-    with pytest.raises(ValueError, match="2 paths and 1 labels"):
+    with pytest.raises(ValueError, match="2 paths and 1 label\\."):
         td.datasets.ImageList(["a", "b"], [0])
     with pytest.raises(TypeError, match="in order"):
         td.datasets.ImageList(["a"], {"a": 0})

@@ -118,7 +118,7 @@ def test_ignored_ids_padding_and_fills(root, device):
     assert (mask[:, :12, 0] == 3).all() and (mask[:, 12:] == -100).all()
     assert dataset.classes == list("abcdefg")
     with pytest.raises(
-        td.AnnotationError, match=r"0.png: it has the id 7, and there are 7 classes"
+        td.AnnotationError, match=r"0.png: it has the id 7, which is not among the 7 classes"
     ):
         VideoFolder(root / "videos", labels=td.labels.masks(root / "masks", list("abcdefg")))[0]
 

@@ -99,7 +99,7 @@ def test_labels_of_any_kind():
     assert targets_of(Imagined(root, 2, labels=[1, 0], target="multihot"))[1] == [[0, 1], [0, 0]]
     rows = Imagined(root, 2, labels={"b": np.array([4]), "a": [1, 2, 3]}, target="frame")
     assert targets_of(rows) == [[1, 2], [3, -100], [4, -100]]
-    with pytest.raises(ValueError, match="2 videos and 1 labels"):
+    with pytest.raises(ValueError, match="2 videos and 1 label\\."):
         Imagined(root, labels=[0])
     with pytest.raises(TypeError, match=r"torchdali\.labels"):
         Imagined(root, labels="labels.csv")

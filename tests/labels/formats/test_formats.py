@@ -192,7 +192,7 @@ def test_ucf101_checks_its_ids_against_the_class_list(tmp_path):
     with pytest.raises(AnnotationError, match="line 2: Hop has id 1, not 2"):
         labels.ucf101(tmp_path / "train.txt")
     (tmp_path / "classInd.txt").write_text("1 Run\n3 Hop\n")
-    with pytest.raises(AnnotationError, match="line 2: 2 classes have ids from 1 to 3"):
+    with pytest.raises(AnnotationError, match="line 2: it has 2 classes, with ids from 1 to 3"):
         labels.ucf101(tmp_path / "train.txt")
 
 

@@ -204,7 +204,7 @@ HEAD = "video;start;end;label\n"
         (HEAD + "a;0;2;x\n;0;2;x\n", {}, 3, "'' is not a video's name"),
         (HEAD + "a;0;2;x\nb;0;2;#REF!\n", {}, 3, "the label is #REF!"),
         (HEAD + "a;0;2;\n", {}, 2, "neither a class name"),
-        (HEAD + "a;0;2;x\n", {"classes": ["y"]}, 2, "not among the 1 classes"),
+        (HEAD + "a;0;2;x\n", {"classes": ["y"]}, 2, "not among the 1 class"),
         ("video,start,stop,label\na,1,2,x\n", {}, None, "no column 'end'"),
         ("video,start_time,end_time,label\na,1,2,x\n", {}, None, "no column 'start'"),
         ("video,a,b,label\na,1,2,x\n", {"unit": "frames"}, None, "no column 'start'"),

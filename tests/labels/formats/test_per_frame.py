@@ -128,7 +128,7 @@ def test_options(tmp_path, content, options, targets):
         ("frame,x\n0,1\n1,1\n3,0\n4,0\n", {}, 4, "frame 3 follows frame 1"),
         ("frame,x\n0,1\n2,1\n1,0\n3,0\n", {}, 4, "frame 1 follows frame 2"),
         ("frame,x\n7,1\n8,1\n9,0\n10,0\n", {}, 2, "begin at frame 7"),
-        ("1,0\n1\n1,0\n1,0\n", {}, 2, "1 cells, where most have 2"),
+        ("1,0\n1\n1,0\n1,0\n", {}, 2, "1 cell, where most have 2"),
         ("speed\n0,5\n0,5\n1,5\n1,5\n", {}, 1, "Decimal commas need"),
         ("p,q\n1,0\n1,\n1,0\n1,0\n", {}, 3, "'' in column 'q' is not a number"),
         ("p,q\n-,m/s\n1,0\n1,0\n1,0\n1,0\n", {}, 2, "'-' in column 'p' is not a number"),

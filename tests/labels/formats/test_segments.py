@@ -251,7 +251,7 @@ def test_class_ids(given_labels, options, classes, ids):
         (("a", 0, 1, None), {}, "neither a class name nor a whole number"),
         (("a", 0, 1, 0.5), {}, "neither a class name nor a whole number"),
         (("a", 0, 1, 3), {}, "names or numbers throughout"),
-        (("a", 0, 1, "w"), {"classes": ["x"]}, r"rows\[1\].*'w' is not among the 1 classes"),
+        (("a", 0, 1, "w"), {"classes": ["x"]}, r"rows\[1\].*'w' is not among the 1 class\b"),
     ],
 )
 def test_bad_rows(row, options, message):

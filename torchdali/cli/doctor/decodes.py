@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from torchdali.cli.doctor.finding import FAILED, OK, WARNING, Finding
+from torchdali.core.plurals import counted
 from torchdali.cuda import decoders, jpeg_decoder, nvdec
 from torchdali.cuda.examples import examples, pillow_pixels
 from torchdali.cuda.gpu import gpu_for
@@ -51,13 +52,13 @@ def images(decoder: str) -> Finding:
     pixels, taken = _loaded([EncodedImage(file) for file in files], decoder)
     expected = pillow_pixels(files)
     if (error := np.abs(pixels - expected).max()) > bound:
-        return Finding(FAILED, f"{name} is {error} levels away from Pillow's pixels")
+        return Finding(FAILED, f"{name} is {counted(error, 'level')} away from Pillow's pixels")
     # nvJPEG may decline a file, but a layout is only taken from it for wrong pixels.
     if not taken or (jpeg and not jpeg.layouts >= layouts):
         detail = f"{name} is right for only {taken} of {len(files)} kinds of image"
         return Finding(FAILED, detail, "Update NVIDIA's driver. Until then, Pillow takes the rest.")
-    closeness = f"within {error} levels" if error else "exactly"
-    return Finding(OK, f"{name} decodes {taken} kinds of image {closeness}")
+    closeness = f"within {counted(error, 'level')}" if error else "exactly"
+    return Finding(OK, f"{name} decodes {counted(taken, 'kind')} of image {closeness}")
 
 
 def _written(folder: str, codec: str) -> Path | None:

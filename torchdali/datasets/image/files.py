@@ -21,6 +21,7 @@ from torchvision import datasets
 from torchvision.datasets.vision import StandardTransform
 
 from torchdali.core.draws import Ints
+from torchdali.core.plurals import counted
 from torchdali.datasets.image.folders import labelled_sample, load_upright, samples_of
 from torchdali.datasets.image.in_memory import StoredImages, stored_images
 from torchdali.datasets.image.tabular import Tabular
@@ -137,7 +138,9 @@ def as_indices(indices: Any) -> Ints:
 
 def _from_zero(indices: Ints, length: int) -> Ints:
     if indices.min() < -length or indices.max() >= length:
-        raise IndexError(f"the sampler gave an index outside a dataset of {length} samples")
+        raise IndexError(
+            f"the sampler gave an index outside a dataset of {counted(length, 'sample')}"
+        )
     return indices % length
 
 

@@ -14,6 +14,7 @@ from torchvision.datasets.folder import default_loader
 
 from torchdali.core.draws import Ints
 from torchdali.core.fetch_context import labelled
+from torchdali.core.plurals import counted
 from torchdali.datasets.image.packed_list import PackedList
 from torchdali.datasets.image.tabular import Tabular
 from torchdali.datasets.image.unaltered import is_torchvisions
@@ -143,8 +144,8 @@ class ImageList(datasets.VisionDataset, Tabular):
         packed = PackedList(paths, labels, self.root)
         if len(packed.labels) != len(packed):
             raise ValueError(
-                f"ImageList got {len(packed)} paths and {len(packed.labels)} labels. "
-                "Give one label a path, in the same order."
+                f"ImageList got {counted(len(packed), 'path')} and "
+                f"{counted(len(packed.labels), 'label')}. Give one label a path, in the same order."
             )
         if len(packed) and type(self) is ImageList:  # a subclass may fetch them
             refuse_url(packed[0][0], "ImageList")

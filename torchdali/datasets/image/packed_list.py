@@ -18,6 +18,7 @@ import numpy.typing as npt
 import torch
 
 from torchdali.core.draws import Ints
+from torchdali.core.plurals import counted
 
 _CHUNK = 4096  # small enough to stay in the processor's cache
 _CODEC = "utf-8", "surrogatepass"  # which gives any string back as it was
@@ -120,7 +121,9 @@ class PackedList:
     def __getitem__(self, index: Any) -> tuple[str, Any]:
         index, count = operator.index(index), len(self)
         if not -count <= index < count:
-            raise IndexError(f"index {index} is out of range for a list of {count} images")
+            raise IndexError(
+                f"index {index} is out of range for a list of {counted(count, 'image')}"
+            )
         return self._path(index % count), self.labels[index]
 
     def _path(self, index: int) -> str:

@@ -14,6 +14,7 @@ from torch.utils.data import Dataset
 from torchdali.core.arguments import one_of, rate_or_none, sample_index, whole_number
 from torchdali.core.errors import DecodeError
 from torchdali.core.fetch_context import labelled, sample_units
+from torchdali.core.plurals import counted
 from torchdali.core.reports import report
 from torchdali.datasets.video.anchored import BalancedSpans, EventSpans
 from torchdali.datasets.video.batched import InfoWithAudio
@@ -302,10 +303,10 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         return InfoWithAudio(info | sound_of(clip, spans, self.video_set, self._audio))
 
     def __repr__(self) -> str:
-        length = "any length" if self.clip_len is None else f"{self.clip_len} frames"
+        length = "any length" if self.clip_len is None else counted(self.clip_len, "frame")
         return (
-            f"{type(self).__name__}({len(self):,} clips of {length}, "
-            f"from {len(self.paths):,} videos)"
+            f"{type(self).__name__}({counted(len(self), 'clip')} of {length}, "
+            f"from {counted(len(self.paths), 'video')})"
         )
 
 

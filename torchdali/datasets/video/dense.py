@@ -14,6 +14,7 @@ from torchvision import tv_tensors
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError, DecodeError
 from torchdali.core.fetch_context import current_fetch, goes_with_the_pixels
+from torchdali.core.plurals import counted
 from torchdali.datasets.video.frame_source import FrameCatalog, frames_in
 from torchdali.datasets.video.spans import Clip
 from torchdali.datasets.video.spatial import SpatialTargets, together
@@ -46,7 +47,8 @@ def dense_targets(companions: Companions, videos: VideoSet, others: VideoSet) ->
 def _check_counts(videos: VideoSet, others: VideoSet) -> None:
     own, theirs = videos.frame_counts, others.frame_counts
     for video in np.flatnonzero((own != theirs) & (own > 0) & (theirs > 0))[:1].tolist():
-        cause = f"it has {theirs[video]} frames, and {videos.paths[video]} has {own[video]}"
+        frames = counted(theirs[video], "frame")
+        cause = f"it has {frames}, and {videos.paths[video]} has {own[video]}"
         raise AnnotationError(others.paths[video], cause, remedy="Give both the same frames.")
     if videos.are_folders and others.are_folders:
         for video in sorted(videos.gaps.keys() | others.gaps.keys()):
@@ -148,8 +150,8 @@ class MaskTargets(SpatialTargets):
                 frames = np.interp(frames, videos.gaps[video], np.arange(count), -1, count)
         if not (np.diff(frames, prepend=-1) > 0).all() or frames[-1] >= count:
             cause = (
-                f"its {len(stems)} masks, {stems[0]} to {stems[-1]}, cannot be placed among the "
-                f"{count} frames of {videos.paths[video]}"
+                f"its {counted(len(stems), 'mask')}, {stems[0]} to {stems[-1]}, cannot be placed "
+                f"among the {counted(count, 'frame')} of {videos.paths[video]}"
             )
             remedy = "Name them like the frames, or pass the first frame's number as `first`."
             raise AnnotationError(others.paths[video], cause, remedy=remedy)
@@ -202,8 +204,8 @@ class MaskTargets(SpatialTargets):
             if masks.classes and ids.max() >= len(masks.classes):
                 beyond = set(np.unique(ids[ids >= len(masks.classes)]).tolist()) - {masks.ignore}
                 for value in sorted(beyond)[:1]:
-                    cause = f"it has the id {value}, and there are {len(masks.classes)} classes"
-                    raise AnnotationError(
-                        path, cause, remedy="Pass it as `ignore`, or a `palette`."
-                    )
+                    classes = counted(len(masks.classes), "class")
+                    cause = f"it has the id {value}, which is not among the {classes}"
+                    remedy = "Pass it as `ignore`, or a `palette`."
+                    raise AnnotationError(path, cause, remedy=remedy)
         return dict(zip(places.tolist(), maps, strict=True))

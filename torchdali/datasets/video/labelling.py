@@ -11,6 +11,7 @@ import numpy as np
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.datasets.video.scan import Listing
 from torchdali.labels.classes import as_label, number_classes
 from torchdali.labels.companions import Companions
@@ -93,8 +94,8 @@ def _in_order(labels: Any, count: int) -> list[Any]:
     objects = list(labels)
     if len(objects) != count:
         raise ValueError(
-            f"There are {count} videos and {len(objects)} labels. Give one label a video, in the "
-            "same order, or a dict from video names to labels."
+            f"The dataset got {counted(count, 'video')} and {counted(len(objects), 'label')}. Give "
+            "one label a video, in the same order, or a dict from video names to labels."
         )
     return objects
 

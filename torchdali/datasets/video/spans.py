@@ -100,7 +100,7 @@ class Spans:
             raise ValueError("No segment holds a frame, so there are no clips. Check their unit.")
         if not self.total:
             raise ValueError(
-                f"All {len(self.video):,} {kind} are too short for a clip: one spans "
+                f"All {kind} are too short for a clip: one spans "
                 f"{self._sampling.extent} frames, and the longest has {self._lengths.max()}. "
                 + remedy
             )

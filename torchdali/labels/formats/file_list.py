@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.labels.classes import ClassList, Label
 from torchdali.labels.label_table import Row, Table
 from torchdali.labels.make_table import table_of
@@ -125,7 +126,7 @@ def _below_header(path: str, records: list[_Fields]) -> list[_Fields]:
 
 def _row(path: str, number: int, cells: tuple[str, ...]) -> Row:
     if not 2 <= len(cells) <= 4:
-        cause = f"{cells[0]!r} is followed by {len(cells) - 1} fields, not 1 to 3"
+        cause = f"{cells[0]!r} is followed by {counted(len(cells) - 1, 'field')}, not 1 to 3"
         raise AnnotationError(path, cause, number, _FORM)
     edges = [0.0, 0.0]
     for position, cell in enumerate(cells[2:]):

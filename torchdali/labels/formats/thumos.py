@@ -69,7 +69,8 @@ def thumos(
     empty = [file[0] for file in files if not text_file.read_lines(os.path.join(source, file[0]))]
     # The frames of a class whose file is empty would pass for background.
     if len(empty) == len(files) or (empty and background is not None):
-        raise AnnotationError(source, f"{examples(empty)} has no rows", remedy="Fetch it again.")
+        cause = f"there are no rows in {examples(empty)}"
+        raise AnnotationError(source, cause, remedy="Fetch the annotations again.")
     report(f"files in {source} have no rows", empty, len(files))
     rows: list[tuple[Any, ...]] = []
     # Each CliffDiving segment is a Diving segment too, and the one given last wins.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.sheet import LABEL_HEADINGS
 from torchdali.labels.parsing.text_file import Line
@@ -29,7 +30,7 @@ def read_classes(path: str, published: Sequence[int] = ()) -> list[str]:
     # A list from 0 that has lost its first line counts from 1 too.
     from_one = published and ids[0] == 1 and len(ids) + 1 not in published
     if ids[-1] != len(ids) - (not from_one) and len(ids) not in published:
-        cause = f"{len(ids)} classes have ids from {ids[0]} to {ids[-1]}"
+        cause = f"it has {counted(len(ids), 'class')}, with ids from {ids[0]} to {ids[-1]}"
         remedy = "Number them from 0 without gaps, or pass `classes` as a list of names."
         raise AnnotationError(path, cause, max(by_id.values())[1], remedy)
     return list(by_id)

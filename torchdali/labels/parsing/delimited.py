@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.columns import (
     CLOCK,
@@ -62,7 +63,7 @@ def read_named(
         if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
             if text_file.is_comment(cells[0]) or text_file.WRAPPING.fullmatch(cells[0]):
                 continue
-            cause = f"the row has {len(cells)} cells, and the header has {width}"
+            cause = f"the row has {counted(len(cells), 'cell')}, and the header has {width}"
             raise AnnotationError(path, cause, number, _QUOTE)
         # Files that were joined repeat their header.
         if cells[key].lower() == repeat and list(map(text_file.heading, cells[:width])) == headings:
@@ -172,7 +173,7 @@ class TextRows:
         widths = set(map(len, self.cells))
         if not least <= min(widths) <= max(widths) <= most:
             row = next(at for at, one in enumerate(self.cells) if not least <= len(one) <= most)
-            cause = f"the line has {len(self.cells[row])} fields"
+            cause = f"the line has {counted(len(self.cells[row]), 'field')}"
             raise AnnotationError(self.path, cause, self.lines[row], self.form)
         width = min(max(widths), len(roles))
         rows = self.cells if min(widths) >= width else [row + ("",) * width for row in self.cells]

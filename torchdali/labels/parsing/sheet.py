@@ -8,6 +8,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.columns import transposed
 from torchdali.labels.parsing.separators import guess_separator
@@ -67,7 +68,7 @@ def read_sheet(path: str, header: bool | None, classes: Container[object] = ()) 
     first = 0 if top is None else top + 1
     for row, number in zip(rows[top or 0 :], numbers[top or 0 :], strict=True):
         if len(row) != width:
-            cause = f"the row has {len(row)} cells, where most have {width}"
+            cause = f"the row has {counted(len(row), 'cell')}, where most have {width}"
             remedy = (
                 "Give every row the same columns, and quote cells that hold the separator. "
                 "Decimal commas need semicolons or tabs between cells."

@@ -10,6 +10,7 @@ import torch
 from torchvision import transforms as v1
 
 from torchdali.core.draws import Ints, Units
+from torchdali.core.plurals import counted
 from torchdali.pipeline.form import Form
 from torchdali.pipeline.ops import Step
 from torchdali.transforms.lowering.op import Images, Op, Parameters
@@ -39,7 +40,7 @@ class OnFrames(Op):
         if form.channels not in (1, 3) or (self.as_pil and form.dtype != torch.uint8):
             raise TypeError(
                 f"{self.name} takes grey or RGB frames [T, C, H, W], and a policy takes uint8. "
-                f"These have {form.channels} channels of {form.dtype}. Put it earlier."
+                f"These have {counted(form.channels, 'channel')} of {form.dtype}. Put it earlier."
             )
         self.op.form_after(form)  # which raises for what the op does not take
         return self.op.steps(parameters, images._replace(form=form))

@@ -10,6 +10,7 @@ from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 
+from torchdali.core.plurals import counted
 from torchdali.pipeline.form import KINDS, Form, kind_of
 from torchdali.pipeline.ops import INTERPOLATIONS
 
@@ -71,5 +72,5 @@ def fill_for(fills: Fills, image: Any) -> Any:
 def three(values: Sequence[float], channels: int) -> tuple[float, ...]:
     """A value for each of a row's three channels, from one for all or one for each."""
     if len(values) not in (1, channels):
-        raise ValueError(f"{list(values)} does not fit an image of {channels} channel(s).")
+        raise ValueError(f"{list(values)} does not fit an image of {counted(channels, 'channel')}.")
     return tuple(values) * (3 // len(values))

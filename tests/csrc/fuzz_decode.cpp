@@ -2,7 +2,6 @@
 //
 // Usage: fuzz_decode SEED ROUNDS FILE...   Every buffer has its exact size, for the sanitizers.
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
 #include <vector>
 
@@ -64,21 +63,18 @@ bool decode(TdFile& file) {
   return !damaged;
 }
 
+File mutated(File file) {
+  for (int64_t changes = 1 + below(3); changes > 0; --changes) mutate(file);
+  return file;
+}
+
+Outcome outcome_of(const File& bytes) {
+  TdFile file{};
+  file.data = address(bytes.data());
+  td::inspect(bytes.data(), bytes.size(), file);
+  return file.layout == TD_OTHER ? kRefused : decode(file) ? kSound : kDamaged;
+}
+
 }  // namespace
 
-int main(int count, char** arguments) {
-  generator.seed(std::atoi(arguments[1]));
-  std::vector<File> originals;
-  for (int i = 3; i < count; ++i) originals.push_back(read_file(arguments[i]));
-  int refused = 0, damaged = 0, sound = 0;
-  for (int round = std::atoi(arguments[2]); round > 0; --round) {
-    File changed = originals[below(originals.size())];
-    for (int64_t changes = 1 + below(3); changes > 0; --changes) mutate(changed);
-    const File bytes = changed;  // without spare capacity
-    TdFile file{};
-    file.data = address(bytes.data());
-    td::inspect(bytes.data(), bytes.size(), file);
-    ++(file.layout == TD_OTHER ? refused : decode(file) ? sound : damaged);
-  }
-  std::printf("%d %d %d\n", refused, damaged, sound);
-}
+int main(int count, char** arguments) { fuzz(count, arguments, mutated, outcome_of); }

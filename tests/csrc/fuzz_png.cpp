@@ -1,7 +1,6 @@
 // Mutates PNGs, and takes them through the parser and the host build of the decoder.
 //
 // Usage: fuzz_png SEED ROUNDS FILE...   It prints how many were refused, damaged and sound.
-#include <cstdio>
 #include <cstdlib>
 
 #include "png_harness.h"
@@ -58,23 +57,17 @@ bool decode(TdFile& file) {
   return !rgb.empty();
 }
 
+File mutated(File file) {
+  if (below(4)) return with_a_changed_chunk(file);
+  mutate_at(file, below(file.size()));
+  return file;
+}
+
+Outcome outcome_of(const File& bytes) {
+  TdFile file = inspected(bytes);
+  return file.layout != TD_PNG ? kRefused : decode(file) ? kSound : kDamaged;
+}
+
 }  // namespace
 
-int main(int count, char** arguments) {
-  generator.seed(std::atoi(arguments[1]));
-  std::vector<File> originals;
-  for (int i = 3; i < count; ++i) originals.push_back(read_file(arguments[i]));
-  int refused = 0, damaged = 0, sound = 0;
-  for (int round = std::atoi(arguments[2]); round > 0; --round) {
-    File changed = originals[below(originals.size())];
-    if (below(4)) {
-      changed = with_a_changed_chunk(changed);
-    } else {
-      mutate_at(changed, below(changed.size()));
-    }
-    const File bytes = changed;  // without spare capacity
-    TdFile file = inspected(bytes);
-    ++(file.layout != TD_PNG ? refused : decode(file) ? sound : damaged);
-  }
-  std::printf("%d %d %d\n", refused, damaged, sound);
-}
+int main(int count, char** arguments) { fuzz(count, arguments, mutated, outcome_of); }

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
 #include <fstream>
 #include <iterator>
 #include <random>
@@ -34,4 +36,19 @@ inline void mutate_at(File& file, int64_t at) {
       file.insert(file.begin() + below(size), piece.begin(), piece.end());
     }
   }
+}
+
+enum Outcome { kRefused, kDamaged, kSound };
+
+// A fuzzer's `main`, whose arguments are SEED ROUNDS FILE... It prints the count of each outcome.
+inline void fuzz(int count, char** arguments, File mutated(File), Outcome outcome_of(const File&)) {
+  generator.seed(std::atoi(arguments[1]));
+  std::vector<File> originals;
+  for (int i = 3; i < count; ++i) originals.push_back(read_file(arguments[i]));
+  int counts[3] = {};
+  for (int round = std::atoi(arguments[2]); round > 0; --round) {
+    const File changed = mutated(originals[below(originals.size())]);
+    ++counts[outcome_of(File(changed))];  // a copy has no spare capacity
+  }
+  std::printf("%d %d %d\n", counts[kRefused], counts[kDamaged], counts[kSound]);
 }

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
-from torchvision import tv_tensors
 
-from torchdali.recording.tensors.tensor import TensorStandIn, as_tv_tensors_do
+from torchdali.recording.tensors.tensor import TensorStandIn, as_tv_tensors_do, tv_stand_ins
 
 
 class Taped(torch.Tensor):
@@ -71,32 +70,8 @@ class _TapedTvTensor(Taped):
             result = function(*arguments, **options or {})
         return as_tv_tensors_do(cls.plain, function, arguments, result)
 
-    @classmethod
-    def wrap(cls, tensor: torch.Tensor, like: Any, **options: Any) -> Any:
-        return tensor.as_subclass(cls.plain)
 
-
-class _TapedImage(_TapedTvTensor, tv_tensors.Image, metaclass=TensorStandIn):
-    """This is a taped `tv_tensors.Image`."""
-
-    plain = tv_tensors.Image
-
-
-class _TapedMask(_TapedTvTensor, tv_tensors.Mask, metaclass=TensorStandIn):
-    """This is a taped `tv_tensors.Mask`."""
-
-    plain = tv_tensors.Mask
-
-
-class _TapedVideo(_TapedTvTensor, tv_tensors.Video, metaclass=TensorStandIn):
-    """This is a taped `tv_tensors.Video`."""
-
-    plain = tv_tensors.Video
-
-
-CLASSES: dict[type, type[Taped]] = {
-    kind.plain: kind for kind in (_TapedImage, _TapedMask, _TapedVideo, TapedTensor)
-}
+CLASSES: dict[type, type[Taped]] = {**tv_stand_ins(_TapedTvTensor), torch.Tensor: TapedTensor}
 
 
 def _of_value(name: str) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -183,35 +183,24 @@ class LazyPlainTensor(LazyTensor, metaclass=TensorStandIn):
     plain = torch.Tensor
 
 
-class _LazyTvTensor(LazyTensor):
-    """This is the base of the lazy classes that stand for those of `tv_tensors`."""
+_Tensor = TypeVar("_Tensor", bound=torch.Tensor)
 
-    @classmethod
-    def wrap(cls, tensor: torch.Tensor, like: Any, **options: Any) -> Any:
+
+def tv_stand_ins(base: type[_Tensor]) -> dict[type, type[_Tensor]]:
+    """For each class of `tv_tensors` that holds pixels, a subclass of `base` that stands for it."""
+
+    def wrap(cls: Any, tensor: torch.Tensor, like: Any, **options: Any) -> Any:
         return tensor.as_subclass(cls.plain)
 
+    def stand_in(plain: type) -> Any:
+        members = {"plain": plain, "wrap": classmethod(wrap)}
+        return TensorStandIn(plain.__name__, (base, plain), members)
 
-class LazyTvImage(_LazyTvTensor, tv_tensors.Image, metaclass=TensorStandIn):
-    """This is a lazy `tv_tensors.Image`."""
-
-    plain = tv_tensors.Image
-
-
-class LazyTvMask(_LazyTvTensor, tv_tensors.Mask, metaclass=TensorStandIn):
-    """This is a lazy `tv_tensors.Mask`."""
-
-    plain = tv_tensors.Mask
+    return {one: stand_in(one) for one in (tv_tensors.Image, tv_tensors.Mask, tv_tensors.Video)}
 
 
-class LazyTvVideo(_LazyTvTensor, tv_tensors.Video, metaclass=TensorStandIn):
-    """This is a lazy `tv_tensors.Video`."""
-
-    plain = tv_tensors.Video
-
-
-_LAZY_CLASSES: dict[type, type[LazyTensor]] = {
-    cls.plain: cls for cls in (LazyPlainTensor, LazyTvImage, LazyTvMask, LazyTvVideo)
-}
+_LAZY_CLASSES = tv_stand_ins(LazyTensor) | {torch.Tensor: LazyPlainTensor}
+LazyTvImage = _LAZY_CLASSES[tv_tensors.Image]
 
 
 def tensor_of(view: View, cls: type[LazyTensor] = LazyPlainTensor) -> Any:

@@ -23,9 +23,9 @@ import torch
 from packaging.requirements import Requirement
 
 from tests.emulation import HostGpu
-from torchdali.cuda.examples import example
 from torchdali.cuda.files import Files
 from torchdali.cuda.pipeline import Pipeline
+from torchdali.cuda.trial_files import trial_jpeg
 from torchdali.integrations.versions import OLDEST
 from torchdali.native import toolchain
 from torchdali.native.abi import CONSTANTS
@@ -122,7 +122,7 @@ def test_the_wheels_own_cpp_runtime_works_next_to_torchs(tmp_path):
     """Its threads read files, and its exceptions become errors."""
     shutil.unpack_archive(only("*.whl"), tmp_path, "zip")
     library = Library(next(tmp_path.rglob("*.so")))
-    files = Files([np.frombuffer(example("420"), np.uint8)] * 64, [""] * 64, None)
+    files = Files([np.frombuffer(trial_jpeg("420"), np.uint8)] * 64, [""] * 64, None)
     nothing = types.SimpleNamespace(for_request=lambda: (0, 0, 0, 0))
     Pipeline(HostGpu(library)).run_files(files, None, 0, nothing)
     assert set(files.table["layout"]) == {CONSTANTS["420"]} and set(files.table["width"]) == {75}

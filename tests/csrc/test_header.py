@@ -11,8 +11,8 @@ from PIL import Image
 
 from tests.helpers import encode, jpegs, picture
 from torchdali.core.errors import BuildError
-from torchdali.cuda.examples import example
 from torchdali.cuda.jpeg_decoder import LAYOUTS
+from torchdali.cuda.trial_files import trial_jpeg
 from torchdali.native import toolchain
 from torchdali.native.abi import CONSTANTS, CSRC, STRUCTS
 
@@ -31,7 +31,7 @@ def layout(gpu, data):
 
 
 def test_layouts(host_gpu):
-    assert tuple(layout(host_gpu, example(name)) for name in LAYOUTS) == LAYOUTS
+    assert tuple(layout(host_gpu, trial_jpeg(name)) for name in LAYOUTS) == LAYOUTS
     file = inspect(host_gpu, SOUND + b"trailing bytes")
     assert (file["width"], file["height"], file["size"]) == (64, 48, len(SOUND))
 

@@ -17,9 +17,9 @@ from tests.progressive_writer import write_progressive
 from tests.transforms.cases import CASES, OURS, STARTS
 from torchdali import DataLoader, ops
 from torchdali.cuda import pipeline
-from torchdali.cuda.examples import example
 from torchdali.cuda.gpu import Gpu, gpu_for
 from torchdali.cuda.jpeg_decoder import LAYOUTS
+from torchdali.cuda.trial_files import trial_jpeg
 from torchdali.datasets import VideoFolder
 
 # Scratch of the exact size, so that there is no slack for an overrun to land in.
@@ -29,7 +29,7 @@ pipeline.Pipeline._allocate = lambda own, purpose, size: (
 )
 
 files = [path.read_bytes() for path in sorted(Path(sys.argv[1]).glob("*/*"))[:3]]
-files += [example(layout) for layout in LAYOUTS]
+files += [trial_jpeg(layout) for layout in LAYOUTS]
 files += [encode(picture(0, *size)) for size in ((1, 1), (3, 90), (257, 2))]
 files += [encode(picture(0, 33, 65), "PNG")]
 bicubic, nearest = v1.InterpolationMode.BICUBIC, v1.InterpolationMode.NEAREST

@@ -27,9 +27,9 @@ from tests.helpers import (
 )
 from tests.jpeg_writer import Kind, write
 from torchdali.cuda import decoders, jpeg_decoder, pipeline
-from torchdali.cuda.examples import examples
 from torchdali.cuda.gpu import Gpu, gpu_for
 from torchdali.cuda.jpeg_decoder import LAYOUTS
+from torchdali.cuda.trial_files import trial_files
 from torchdali.loader.options import options_of
 from torchdali.native.abi import CONSTANTS
 from torchdali.native.library import address_of
@@ -125,7 +125,7 @@ def test_a_layout_with_wrong_pixels_is_left_to_pillow(host_gpu):
 def test_our_kernels_take_every_example_and_pass(kernel_device):
     ours = decoders.choose(options_of(td.DataLoader([], device=kernel_device)).gpu, "cuda")
     assert ours.layouts == jpeg_decoder.ours().layouts
-    names, files = zip(*examples(ours.layouts), strict=True)
+    names, files = zip(*trial_files(ours.layouts), strict=True)
     _, loader = load_all(Deferring(files, v1.PILToTensor()), kernel_device)
     assert set(names) == ours.layouts and loader.stats()["decoded"]["cuda"] == len(files)
 
@@ -138,7 +138,7 @@ def test_other_kernels_with_wrong_pixels_lose_their_files_to_pillow(host_gpu, mo
         return pixels
 
     decoder, expected = jpeg_decoder.ours(), decoders.pillow_pixels
-    name, file = examples(decoder.layouts)[at]
+    name, file = trial_files(decoder.layouts)[at]
     monkeypatch.setattr(decoders, "pillow_pixels", one_level_off)
     with pytest.warns(UserWarning, match=rf"wrong pixels.*: {name}\."):
         decoders.checked(host_gpu, decoder)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.native.stand_ins import KNOWN, SUCCEED
 from torchdali.native import diagnosis
-from torchdali.native.build_process import Step
+from torchdali.native.build_process import BuildStep
 from torchdali.native.toolchain import Nvcc, Toolchain
 
 INCLUDED = "In file included from /cuda/include/error_codes.h:82,\n"
@@ -80,7 +80,7 @@ def output_with(error):
 def test_what_a_compiler_prints_becomes_a_cause_and_a_remedy(name):
     printed, *expected = FAILURES[name]
     tools = Toolchain(Nvcc(Path("nvcc"), "", (13, 0), KNOWN), "g++", "g++ (GCC) 12.2.0", "ninja")
-    step = Step("a.cu", 1, output_with(printed))
+    step = BuildStep("a.cu", 1, output_with(printed))
     cause, remedy, first, _ = diagnosis.of_step(step, tools, Path("cache"), None).splitlines()
     assert expected[0] in cause and expected[1] in remedy
     assert first == f"First error: {printed}"

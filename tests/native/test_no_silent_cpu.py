@@ -8,11 +8,11 @@ import torch
 import torchdali as td
 from tests.helpers import assert_same, seeded
 from tests.loader.datasets import Own, Streamed
-from torchdali.cuda.examples import example
+from torchdali.cuda.trial_files import trial_jpeg
 from torchdali.loader import options
 from torchdali.native import driver
 
-IMAGES = [td.EncodedImage(example("444"))]
+IMAGES = [td.EncodedImage(trial_jpeg("444"))]
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ import torch
 
 from torchdali.cuda import jpeg_decoder
 from torchdali.cuda.backend import Backend
-from torchdali.cuda.examples import examples, pillow_pixels
 from torchdali.cuda.gpu import Gpu
 from torchdali.cuda.jpeg_decoder import LAYOUTS, JpegDecoder
+from torchdali.cuda.trial_files import pillow_pixels, trial_files
 from torchdali.pipeline.request import decoding_of
 from torchdali.pipeline.result import Result
 
@@ -62,7 +62,7 @@ def checked(gpu: Gpu, decoder: JpegDecoder) -> JpegDecoder:
     nvJPEG reports success on output that is wrong, and its engines differ between GPUs. Our own
     kernels are built by whichever compiler the machine has.
     """
-    layouts, files = zip(*examples(decoder.layouts), strict=True)
+    layouts, files = zip(*trial_files(decoder.layouts), strict=True)
     request = decoding_of([np.frombuffer(file, np.uint8) for file in files], layouts)
     with gpu.activate():
         backend = Backend(gpu)

@@ -53,7 +53,7 @@ def painted(title: str, problems: Sequence[str], panels: Sequence[Panel]) -> Ima
     for panel in panels:
         parts.append(_timeline(panel, colours))
         strips = [_strip(panel, strip, n, colours) for n, strip in enumerate(panel.strips, 1)]
-        parts += [_beside(strips[at : at + 2]) for at in range(0, len(strips), 2)]
+        parts += [_side_by_side(strips[at : at + 2]) for at in range(0, len(strips), 2)]
     sheet = Image.new("RGB", (WIDTH, sum(part.height for part in parts) + _MARGIN), "white")
     top = 0
     for part in parts:
@@ -270,7 +270,7 @@ def _tags(
         canvas.text(x + at * width + 3, y + 8, name, width - 5, ink, size=11)
 
 
-def _beside(strips: Sequence[Image.Image]) -> Image.Image:
+def _side_by_side(strips: Sequence[Image.Image]) -> Image.Image:
     row = Image.new("RGB", (WIDTH, max(strip.height for strip in strips)), "white")
     for at, strip in enumerate(strips):
         row.paste(strip, (_MARGIN + at * (strip.width + 8), 0))

@@ -11,12 +11,12 @@ from torchdali.core.reports import examples, report
 from torchdali.labels.classes import ClassList, Label, as_label, class_names
 from torchdali.labels.label_table import Table
 
-_COMPANIONS = re.compile(r"(mapping|classes|readme|licen[cs]e)(\.txt)?", re.IGNORECASE)
+_LIST_OR_NOTE = re.compile(r"(mapping|classes|readme|licen[cs]e)(\.txt)?", re.IGNORECASE)
 
 
-def is_companion(path: str, classes: ClassList) -> bool:
-    """Whether a file among those of the videos' labels is a class list or a note."""
-    if _COMPANIONS.fullmatch(os.path.basename(path)):
+def is_class_list_or_note(path: str, classes: ClassList) -> bool:
+    """Such a file lies among those of the videos' labels, and is none of them."""
+    if _LIST_OR_NOTE.fullmatch(os.path.basename(path)):
         return True
     return isinstance(classes, (str, os.PathLike)) and os.path.samefile(classes, path)
 

@@ -67,8 +67,8 @@ def compile_library(
     folder = Path(tempfile.mkdtemp(".scratch", f"{target.stem}.", target.parent))
     try:
         contents = build_folder.prepare(folder, tools)
-        recipe = _recipe(contents, wanted, jobs, added)
-        last = build_process.run(recipe, folder, contents.units, log)
+        compilation = _compilation(contents, wanted, jobs, added)
+        last = build_process.run(compilation, folder, contents.units, log)
         if not folder.exists():
             raise BuildError(f"{folder} was deleted during the build.\nStart it again.")
         if last.status == 0 and (library := folder / f"{extension.NAME}.so").exists():
@@ -81,9 +81,9 @@ def compile_library(
     raise BuildError(diagnosis.of_step(last, tools, target.parent, saved))
 
 
-def _recipe(
+def _compilation(
     contents: build_folder.Contents, wanted: stamp.Stamp, jobs: int, added: Flags
-) -> extension.Recipe:
+) -> extension.Compilation:
     targets = [f"-gencode=arch=compute_{one},code=sm_{one}" for one in wanted.architectures]
     if wanted.for_all:
         newest = wanted.architectures[-1]
@@ -91,7 +91,7 @@ def _recipe(
     common = [*sources.FLAGS, *(f"-I{folder}" for folder in contents.include_folders)]
     host = [*sources.HOST_FLAGS, *added.host]
     cuda = [*sources.CUDA_FLAGS, *added.cuda, *targets, f"-Xcompiler={','.join(host)}"]
-    return extension.Recipe(
+    return extension.Compilation(
         sources=sorted(contents.units, key=lambda unit: unit[-3:] != ".cu"),  # the slow ones first
         host_flags=[*common, *host],
         cuda_flags=[*common, *cuda],

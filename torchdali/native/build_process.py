@@ -16,19 +16,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchdali.native.build_folder import END_OF_STEP
-from torchdali.native.extension import Recipe
+from torchdali.native.extension import Compilation
 
 HEARTBEAT_SECONDS = 10.0
 QUIET_SECONDS = 1800.0  # the longest file takes minutes for all architectures
 _STOP_SECONDS = 5.0
 _CHILD = (
-    "import json, sys; sys.path[:], recipe = json.loads(sys.argv[1]); "
-    "from torchdali.native.extension import Recipe, compile_here; compile_here(Recipe(*recipe))"
+    "import json, sys; sys.path[:], compilation = json.loads(sys.argv[1]); "
+    "from torchdali.native.extension import Compilation, compile_here; "
+    "compile_here(Compilation(*compilation))"
 )
 _END = re.compile(rf"\n{END_OF_STEP} (\d+): (.*)\n".encode())
 
 
-class Step(NamedTuple):
+class BuildStep(NamedTuple):
     """One run of a compiler that has ended, or else the end of the child process."""
 
     name: str | None  # a path below csrc, "library" for the link, or None for the process
@@ -54,14 +55,14 @@ class Log:
         return True
 
 
-def run(recipe: Recipe, folder: Path, units: dict[str, str], log: Log) -> Step:
+def run(compilation: Compilation, folder: Path, units: dict[str, str], log: Log) -> BuildStep:
     """Build in that folder, and give the last step: the link, or what has failed before it."""
     start, done, seen = time.monotonic(), 0, 0
 
     def show(text: str) -> None:
         say(f"[{done:2}/{len(units) + 1}] {time.monotonic() - start:3.0f} s  {text}")
 
-    with _started(recipe, folder) as child:
+    with _started(compilation, folder) as child:
         try:
             for chunk in _output_of(child):
                 if not chunk:
@@ -70,21 +71,21 @@ def run(recipe: Recipe, folder: Path, units: dict[str, str], log: Log) -> Step:
                 for end in _END.finditer(log.data, seen):
                     words = map(os.path.basename, os.fsdecode(end[2]).split())
                     name = next((units[word] for word in words if word in units), "library")
-                    step = Step(name, int(end[1]), _printed(log.data[seen : end.start()]))
+                    step = BuildStep(name, int(end[1]), _printed(log.data[seen : end.start()]))
                     done, seen = done + 1, end.end()
                     log.save()
                     show(f"failed: {name}" if step.status else name)
                     if step.status or name == "library":
                         return step
         except TimeoutError:
-            return Step(None, None, "")
+            return BuildStep(None, None, "")
         status = child.wait()
-    return Step(None, 128 - status if status < 0 else status, _printed(log.data[seen:]))
+    return BuildStep(None, 128 - status if status < 0 else status, _printed(log.data[seen:]))
 
 
 @contextlib.contextmanager
-def _started(recipe: Recipe, folder: Path) -> Iterator[subprocess.Popen[bytes]]:
-    arguments = json.dumps([list(map(os.path.abspath, sys.path)), recipe])
+def _started(compilation: Compilation, folder: Path) -> Iterator[subprocess.Popen[bytes]]:
+    arguments = json.dumps([list(map(os.path.abspath, sys.path)), compilation])
     with subprocess.Popen(
         [sys.executable, "-c", _CHILD, arguments],
         cwd=folder,

@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 from torchdali.native import build_process
-from torchdali.native.build_process import Step
+from torchdali.native.build_process import BuildStep
 from torchdali.native.sources import CSRC
 from torchdali.native.toolchain import GET_GXX, GET_NVCC, Toolchain, unknown_architecture
 
@@ -28,7 +28,7 @@ def full_disk(folder: Path) -> str:
     )
 
 
-def of_step(step: Step, tools: Toolchain, folder: Path, log: Path | None) -> str:
+def of_step(step: BuildStep, tools: Toolchain, folder: Path, log: Path | None) -> str:
     """The cause, the remedy, the compiler's first error and the log."""
     lines = [_cause(step, tools, folder)]
     if first := _first_error(step.text):
@@ -36,7 +36,7 @@ def of_step(step: Step, tools: Toolchain, folder: Path, log: Path | None) -> str
     return "\n".join([*lines, f"Log: {log}" if log else "The log could not be written."])
 
 
-def _cause(step: Step, tools: Toolchain, folder: Path) -> str:
+def _cause(step: BuildStep, tools: Toolchain, folder: Path) -> str:
     def found(pattern: str) -> re.Match[str] | None:
         return re.search(pattern, step.text, re.IGNORECASE)
 
@@ -90,7 +90,7 @@ def _cause(step: Step, tools: Toolchain, folder: Path) -> str:
     )
 
 
-def _cause_outside_the_compilers(step: Step, folder: Path) -> str:
+def _cause_outside_the_compilers(step: BuildStep, folder: Path) -> str:
     if "-compiler: Permission denied" in step.text:
         return (
             f"The disk that holds {folder} does not let programs run (noexec).\n"

@@ -18,7 +18,7 @@ NAME = "libtorchdali"
 _ALWAYS_LINKED = "c10", "c10_cuda", "cudart", "torch", "torch_cpu", "torch_cuda", "torch_python"
 
 
-class Recipe(NamedTuple):
+class Compilation(NamedTuple):
     """What to compile, and with which flags. Its paths are relative to the build folder."""
 
     sources: list[str]
@@ -29,9 +29,9 @@ class Recipe(NamedTuple):
     jobs: int
 
 
-def compile_here(recipe: Recipe) -> None:
+def compile_here(compilation: Compilation) -> None:
     """Build the library in the current folder, which `build_folder.prepare` has filled."""
-    _set_environment(recipe)
+    _set_environment(compilation)
     logging.disable(logging.WARNING)  # or the log starts with a complaint that there is no GPU
     from torch.utils import cpp_extension
 
@@ -39,10 +39,10 @@ def compile_here(recipe: Recipe) -> None:
     # The folder is new and this build's alone, so torch's lock in it is never stale or contended.
     cpp_extension.load(
         NAME,
-        [f"{HERE}/{source}" for source in recipe.sources],
-        extra_cflags=recipe.host_flags,
-        extra_cuda_cflags=recipe.cuda_flags,
-        extra_ldflags=["-Llib", *recipe.link_flags],
+        [f"{HERE}/{source}" for source in compilation.sources],
+        extra_cflags=compilation.host_flags,
+        extra_cuda_cflags=compilation.cuda_flags,
+        extra_ldflags=["-Llib", *compilation.link_flags],
         build_directory=HERE,
         verbose=True,
         with_cuda=True,
@@ -50,18 +50,18 @@ def compile_here(recipe: Recipe) -> None:
     )
 
 
-def _set_environment(recipe: Recipe) -> None:
+def _set_environment(compilation: Compilation) -> None:
     os.environ.pop("CC", None)  # which torch would give to nvcc as its host compiler
     os.environ.update(
         PATH=f"{HERE}/bin:{os.environ.get('PATH', os.defpath)}",
         CXX="bin/host-compiler",
         PYTORCH_NVCC="bin/cuda-compiler",
-        MAX_JOBS=str(recipe.jobs),
+        MAX_JOBS=str(compilation.jobs),
         NINJA_STATUS="$ ",
         LC_ALL="C",  # the diagnosis reads English
         # The flags name the architectures. Older versions of torch add those of this variable all
         # the same, and look for a GPU without it.
-        TORCH_CUDA_ARCH_LIST="{}.{}".format(*divmod(recipe.oldest_architecture, 10)),
+        TORCH_CUDA_ARCH_LIST="{}.{}".format(*divmod(compilation.oldest_architecture, 10)),
         # Together, these keep torch from starting the driver.
         CUDA_VISIBLE_DEVICES="",
         PYTORCH_NVML_BASED_CUDA_CHECK="1",

@@ -57,8 +57,8 @@ def _may_move(transform: Any) -> bool:
     return any(op is None or any(one.moves for one in every_op((op,))) for op in ops)
 
 
-class Guard:
-    """A guard adds the dropping between a transform's steps, and reuses its result while it can."""
+class WithDropping:
+    """Gives a transform that also drops lost boxes between its steps, and reuses it if it can."""
 
     def __init__(self) -> None:
         self._known: tuple[list[Any], Any] = [], None
@@ -69,7 +69,7 @@ class Guard:
         if len(steps) < 2:
             return transform
         if self._known[0] != (key := [reports, *steps]):
-            guarded = [[step, _DropLost()] if _may_move(step) else [step] for step in steps[:-1]]
-            whole = v2.Compose([*(one for own in guarded for one in own), steps[-1]])
+            parts = [[step, _DropLost()] if _may_move(step) else [step] for step in steps[:-1]]
+            whole = v2.Compose([*(one for own in parts for one in own), steps[-1]])
             self._known = key, WithParams(whole) if reports else whole
         return self._known[1]

@@ -13,9 +13,9 @@ from PIL import Image
 from torchdali.cli.doctor.finding import FAILED, OK, WARNING, Finding
 from torchdali.core.plurals import counted
 from torchdali.cuda import decoders, jpeg_decoder, nvdec
-from torchdali.cuda.examples import examples, pillow_pixels
 from torchdali.cuda.gpu import gpu_for
 from torchdali.cuda.jpeg_decoder import LAYOUTS
+from torchdali.cuda.trial_files import pillow_pixels, trial_files
 from torchdali.loader import options
 from torchdali.loader.dataloader import DataLoader
 from torchdali.media.image.encoded import EncodedImage
@@ -48,7 +48,7 @@ def images(decoder: str) -> Finding:
     jpeg = None if decoder == "cpu" else decoders.choose(_gpu(decoder), decoder)
     name, bound = (jpeg.description, jpeg.most_error) if jpeg else ("Pillow", 0)
     layouts = jpeg_decoder.ours().layouts if jpeg and jpeg.name == "cuda" else set(LAYOUTS)
-    files = [file for _, file in examples(layouts)]
+    files = [file for _, file in trial_files(layouts)]
     pixels, taken = _loaded([EncodedImage(file) for file in files], decoder)
     expected = pillow_pixels(files)
     if (error := np.abs(pixels - expected).max()) > bound:

@@ -32,7 +32,7 @@ def _chunks(values: Iterable[Any]) -> Iterator[list[Any]]:
     return iter(lambda: list(itertools.islice(rest, _CHUNK)), [])
 
 
-class _Pile:
+class _GrowingBuffer:
     """A buffer that grows without being copied.
 
     It requests huge pages, since faults on small ones would take most of the time.
@@ -93,7 +93,7 @@ def _windows(text: bytearray, width: int) -> npt.NDArray[Any]:
 
 def _packed(paths: Iterable[Any]) -> tuple[list[bytes], npt.NDArray[np.uint8], Any]:
     """Each chunk's stem, each path without that and with a NUL after it, and their edges."""
-    stems, texts, edges = [], _Pile(), _Pile()
+    stems, texts, edges = [], _GrowingBuffer(), _GrowingBuffer()
     edges.add(bytes(8))
     for chunk in _chunks(paths):
         stem, text, ends = _without_stem(*_encoded(chunk))

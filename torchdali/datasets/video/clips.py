@@ -109,8 +109,8 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         owners, table = owners[usable], labelling.table
         self.label_row_count = len(table.video) if table else 0
         timeline = Timeline(table, owners, videos) if table else None
-        cutter = _cutter(kind, sampling, table)
-        self.clip_spans = spans = cutter(videos, timeline, within_segments, self._sampling, fps)
+        make_spans = _maker_of_spans(kind, sampling, table)
+        self.clip_spans = spans = make_spans(videos, timeline, within_segments, self._sampling, fps)
         self._targets: TableTargets | SpaceTargets | ObjectTargets | SpatialTargets
         if isinstance(labels, Companions):
             others = VideoSet(sources[1], usable, [labels.paths[one] for one in owners.tolist()])
@@ -329,7 +329,7 @@ def _audio_rate(audio: Any) -> int | None:
     return audio and int(audio)
 
 
-def _cutter(kind: str, sampling: str, table: Table | None) -> Callable[..., Spans]:
+def _maker_of_spans(kind: str, sampling: str, table: Table | None) -> Callable[..., Spans]:
     if sampling not in ("events", "balanced"):
         return KeyframeSpans if kind == "boxes" else Spans
     if table is None:

@@ -15,11 +15,11 @@ from torchdali.core.plurals import counted
 from torchdali.datasets.video.scan import Listing
 from torchdali.labels.classes import as_label, number_classes
 from torchdali.labels.companions import Companions
+from torchdali.labels.frame_table import frame_table
 from torchdali.labels.label_table import Table
 from torchdali.labels.make_table import whole_videos
 from torchdali.labels.matching import match
-from torchdali.labels.parsing.frame_file import Reading, of_array
-from torchdali.labels.tracks import table_of_tracks
+from torchdali.labels.parsing.frame_file import ReadOptions, of_array
 from torchdali.media.video.names import video_name
 
 _SOURCE = "`labels`"
@@ -109,9 +109,9 @@ def _as_table(names: list[str], objects: list[Any]) -> Table:
     if as_label(objects[0]) is not None:
         ids, classes, _ = number_classes(objects, None, None, None, blame)
         return whole_videos(_SOURCE, names, ids, classes)
-    reading = Reading(None, None, (), None, loose=False)
-    tracks = [
-        of_array(f"the labels of {name}", rows, reading)
+    options = ReadOptions(None, None, (), None, loose=False)
+    sequences = [
+        of_array(f"the labels of {name}", rows, options)
         for name, rows in zip(names, objects, strict=True)
     ]
-    return table_of_tracks(_SOURCE, names, tracks)
+    return frame_table(_SOURCE, names, sequences)

@@ -16,7 +16,7 @@ from torchdali.datasets.video.spans import Clip, Kept, Spans
 from torchdali.labels.keyframes import Keyframes
 from torchdali.labels.timeline import Bools
 from torchdali.media.video.clip import EncodedClip, laid_out
-from torchdali.transforms.lost_boxes import Guard, without_lost
+from torchdali.transforms.lost_boxes import WithDropping, without_lost
 
 
 class SpatialTargets:
@@ -69,7 +69,7 @@ class BoxTargets(SpatialTargets):
 
     def __init__(self, table: Keyframes, spans: Spans, clip_len: int) -> None:
         self._table, self._spans, self._clip_len = table, spans, clip_len
-        self._guard = Guard()
+        self._with_dropping = WithDropping()
 
     def through(self, clip: Clip, video: EncodedClip, transform: Any) -> tuple[Any, Any]:
         table, (height, width) = self._table, video.frame_size()
@@ -80,7 +80,7 @@ class BoxTargets(SpatialTargets):
         )
         # SanitizeBoundingBoxes filters "labels" alone, so that is what tells the boxes apart.
         target = {"boxes": boxes, "labels": torch.from_numpy(np.arange(len(numbers)))}
-        pixels, target = together(video, target, self._guard(transform))
+        pixels, target = together(video, target, self._with_dropping(transform))
         target = without_lost(target)
         rows = target["labels"].numpy().astype(np.int64)
         return pixels, People(

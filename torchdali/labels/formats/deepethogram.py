@@ -15,7 +15,7 @@ from torchdali.labels.annotations import Annotations, Ignored, Place, VideoOptio
 from torchdali.labels.classes import IGNORE, ClassList, Label, as_label, class_names
 from torchdali.labels.label_table import RowCounts, Table
 from torchdali.labels.parsing import frame_file, text_file
-from torchdali.labels.parsing.frame_file import Reading, Track
+from torchdali.labels.parsing.frame_file import LabelSequence, ReadOptions
 from torchdali.labels.parsing.sheet import read_sheet
 
 _BACKGROUND = "background"
@@ -64,24 +64,26 @@ def deepethogram(
     files = found.files(["_labels.csv"], [".csv"])
     if len(files) > 1 or files[0][1] != found.source:
         files = [file for file in files if not file[0].endswith("_predictions")]
-    tracks = {name.removesuffix("_labels"): _read(path) for name, path in files}
-    if not tracks:
+    sequences = {name.removesuffix("_labels"): _read(path) for name, path in files}
+    if not sequences:
         cause = "it has predictions, but no labels"
         raise AnnotationError(found.source, cause, remedy="Pass the project's DATA folder.")
-    first = next(iter(tracks.values()))
-    for name, track in tracks.items():
-        if sorted(track.header or ()) != sorted(first.header or ()):
-            cause = f"its columns ({examples(track.header or ())}) are not those of {first.source}"
-            raise AnnotationError(track.source, cause, remedy="Give all files the same columns.")
-        _add(found, name, track, rest if is_class else None)
+    first = next(iter(sequences.values()))
+    for name, sequence in sequences.items():
+        if sorted(sequence.header or ()) != sorted(first.header or ()):
+            cause = (
+                f"its columns ({examples(sequence.header or ())}) are not those of {first.source}"
+            )
+            raise AnnotationError(sequence.source, cause, remedy="Give all files the same columns.")
+        _add(found, name, sequence, rest if is_class else None)
         if tolerance:
-            found.add(name, len(track.rows), math.inf, IGNORE, Place(track.source))
+            found.add(name, len(sequence.rows), math.inf, IGNORE, Place(sequence.source))
     if known is None:
         columns = [rest, *(name for name in first.header or () if name not in (_BACKGROUND, rest))]
         ignored = set(map(as_label, found.ignore))
         found.classes = [name for name in columns if as_label(name) not in ignored]
     table = found.table("frames")
-    by_name = {new: tracks[old] for old, names in found.names().items() for new in names}
+    by_name = {new: sequences[old] for old, names in found.names().items() for new in names}
     own = [by_name[name] for name in table.names]
     counts, spare = np.array([(len(one.rows), one.spare) for one in own]).T
     claims = RowCounts([one.source for one in own], counts, tolerance, None, spare)
@@ -89,7 +91,7 @@ def deepethogram(
     return dataclasses.replace(table, row_counts=claims, background=base)
 
 
-def _read(path: str) -> Track:
+def _read(path: str) -> LabelSequence:
     sheet = read_sheet(path, header=True)
     # A column of words holds the user's notes.
     numeric = [
@@ -101,8 +103,8 @@ def _read(path: str) -> Track:
     if all(map(text_file.is_number, filter(None, header))):
         raise AnnotationError(path, _NOT_ITS_FORM, remedy=_OTHER_TABLES)
     sheet.header, sheet.columns = header, [sheet.columns[at] for at in numeric]
-    track = frame_file.of_sheet(sheet, Reading(True, None, (), None, loose=False))
-    header, rows = track.header or [], track.rows.reshape(len(track.rows), -1)
+    sequence = frame_file.of_sheet(sheet, ReadOptions(True, None, (), None, loose=False))
+    header, rows = sequence.header or [], sequence.rows.reshape(len(sequence.rows), -1)
     if rows.dtype == object or not any(header):
         raise AnnotationError(path, _NOT_ITS_FORM, remedy=_OTHER_TABLES)
     kept = [at for at, name in enumerate(header) if text_file.heading(name) not in ("", "unnamed0")]
@@ -117,18 +119,18 @@ def _read(path: str) -> Track:
     rows = rows[:, kept]
     for row, column in np.argwhere(~np.isin(rows, (-1, 0, 1)))[:1].tolist():
         cause = f"{names[column]!r} is {rows[row, column]:g}"
-        raise _place(track, row).error(cause, "Write 1, 0, or -1 for a frame without labels.")
-    return dataclasses.replace(track, rows=rows.astype(np.int8), header=names)
+        raise _place(sequence, row).error(cause, "Write 1, 0, or -1 for a frame without labels.")
+    return dataclasses.replace(sequence, rows=rows.astype(np.int8), header=names)
 
 
-def _place(track: Track, row: int) -> Place:
-    return Place(track.source, None if track.lines is None else int(track.lines[row]))
+def _place(sequence: LabelSequence, row: int) -> Place:
+    return Place(sequence.source, None if sequence.lines is None else int(sequence.lines[row]))
 
 
-def _add(found: Annotations, video: str, track: Track, rest: Label | None) -> None:
+def _add(found: Annotations, video: str, sequence: LabelSequence, rest: Label | None) -> None:
     """`rest` is the class of the frames without a behaviour."""
-    unlabelled = (track.rows == -1).any(axis=1)
-    columns: dict[Any, Any] = dict(zip(track.header or (), (track.rows == 1).T, strict=True))
+    unlabelled = (sequence.rows == -1).any(axis=1)
+    columns: dict[Any, Any] = dict(zip(sequence.header or (), (sequence.rows == 1).T, strict=True))
     marked = columns.pop(_BACKGROUND, True)
     idle = ~np.any([np.zeros_like(unlabelled), *columns.values()], axis=0)
     unlabelled |= idle & ~np.asarray(marked)  # not even the background is marked
@@ -144,4 +146,4 @@ def _add(found: Annotations, video: str, track: Track, rest: Label | None) -> No
     ]
     found.videos[video] = None
     for start, end, label in sorted(runs, key=lambda run: (run[0], str(run[2]))):
-        found.add(video, start, end, label, _place(track, start))
+        found.add(video, start, end, label, _place(sequence, start))

@@ -10,11 +10,11 @@ from torchdali.core.arguments import one_of, rate_or_none, whole_number
 from torchdali.core.errors import AnnotationError
 from torchdali.io.walk import walk
 from torchdali.labels.classes import ClassList, Label, class_names
+from torchdali.labels.frame_table import frame_table
 from torchdali.labels.label_table import Table
 from torchdali.labels.parsing import frame_file, text_file
-from torchdali.labels.parsing.frame_file import Reading, Track
-from torchdali.labels.published import is_companion
-from torchdali.labels.tracks import table_of_tracks
+from torchdali.labels.parsing.frame_file import LabelSequence, ReadOptions
+from torchdali.labels.published import is_class_list_or_note
 from torchdali.media.video.names import video_name
 
 _EXTENSIONS = (".txt", ".csv", ".tsv", ".npy")
@@ -75,30 +75,30 @@ def per_frame(
     if (rate or tolerance) if between else one_based:
         raise ValueError("`one_based` goes with `between`, and `rate` and `tolerance` do not.")
     first_frame = int(one_based) if between else None
-    reading = Reading(header, columns, known or (), rate, bool(tolerance or rate), first_frame)
+    options = ReadOptions(header, columns, known or (), rate, bool(tolerance or rate), first_frame)
 
     if isinstance(folder, Mapping):
         source = "labels.per_frame"
         names = list(map(video_name, folder))
-        tracks = [
-            frame_file.of_array(f"the labels of {name}", array, reading)
+        sequences = [
+            frame_file.of_array(f"the labels of {name}", array, options)
             for name, array in zip(names, folder.values(), strict=True)
         ]
     else:
         source = os.fsdecode(folder)
         files = list(_label_files(source, suffix, classes))
         names = [name for name, _ in files]
-        tracks = [_read(path, reading) for _, path in files]
-    if not tracks:
+        sequences = [_read(path, options) for _, path in files]
+    if not sequences:
         wanted = f"ends in {suffix}" if suffix else f"has no extension or {', '.join(_EXTENSIONS)}"
         remedy = f"Give each video a file that {wanted}, or pass another `suffix`."
         raise AnnotationError(source, "there are no label files", remedy=remedy)
-    return table_of_tracks(source, names, tracks, known, ignore, tolerance, rate, between)
+    return frame_table(source, names, sequences, known, ignore, tolerance, rate, between)
 
 
-def _read(path: str, reading: Reading) -> Track:
+def _read(path: str, options: ReadOptions) -> LabelSequence:
     read = frame_file.read_npy if path.lower().endswith(".npy") else frame_file.read_text
-    return read(path, reading)
+    return read(path, options)
 
 
 def _label_files(folder: str, suffix: str | None, classes: Any) -> Iterator[tuple[str, str]]:
@@ -112,7 +112,7 @@ def _label_files(folder: str, suffix: str | None, classes: Any) -> Iterator[tupl
     for below, files in walk(folder):
         for file in files:
             name, path = _name_in(file, suffix), os.path.join(folder, below + file)
-            if name and not is_companion(path, classes):
+            if name and not is_class_list_or_note(path, classes):
                 yield below + name, path
 
 

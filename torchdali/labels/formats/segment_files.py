@@ -18,7 +18,7 @@ from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.columns import Columns
 from torchdali.labels.parsing.counting import Counting
 from torchdali.labels.parsing.delimited import read_shaped
-from torchdali.labels.published import is_companion
+from torchdali.labels.published import is_class_list_or_note
 
 _FORM = "Write `start end label` on each line. For other columns, use labels.table."
 _LENGTH = re.compile(r"\b(dur|duration|len|length)\b", re.IGNORECASE)
@@ -72,7 +72,7 @@ def segment_files(
     files = found.files([suffix.lower()] if suffix else [".txt", ".csv", ".tsv"])
     empty, steps = [], []
     for name, path in files:
-        if path != found.source and is_companion(path, classes):
+        if path != found.source and is_class_list_or_note(path, classes):
             continue
         if suffix and path.lower().endswith(suffix.lower()):
             name = (name + path[path.rindex(name) + len(name) :])[: -len(suffix)]

@@ -29,7 +29,7 @@ _CHOOSE = (
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The user's settings for reading per-frame label files."""
 
     header: bool | None
@@ -41,7 +41,7 @@ class Reading:
 
 
 @dataclass
-class Track:
+class LabelSequence:
     """The labels of one video, with a row for each frame that has one."""
 
     source: str
@@ -52,7 +52,7 @@ class Track:
     spare: int = 0  # empty rows after the last, which may or may not stand for frames
 
 
-def read_npy(path: str, reading: Reading) -> Track:
+def read_npy(path: str, options: ReadOptions) -> LabelSequence:
     try:
         with open(path, "rb") as file:
             array = np.lib.format.read_array(file, allow_pickle=False)
@@ -60,10 +60,10 @@ def read_npy(path: str, reading: Reading) -> Track:
         cause = f"the file cannot be read as an array ({error})"
         remedy = "Save an array of numbers or strings with numpy.save. Objects are not unpickled."
         raise AnnotationError(path, cause, remedy=remedy) from error
-    return of_array(path, array, reading)
+    return of_array(path, array, options)
 
 
-def of_array(source: str, value: Any, reading: Reading) -> Track:
+def of_array(source: str, value: Any, options: ReadOptions) -> LabelSequence:
     remedy = "Give one class a frame, [N], or K numbers a frame, [N, K]."
     try:
         array = np.asarray(value)
@@ -73,14 +73,16 @@ def of_array(source: str, value: Any, reading: Reading) -> Track:
         array = array.astype(str)
     if array.ndim in (1, 2) and array.size and array.dtype.kind in "biufUS":
         array = array.reshape(len(array), -1)
-        if reading.columns is not None:
-            array = array[:, _chosen(source, None, array.shape[1], reading.columns)]
+        if options.columns is not None:
+            array = array[:, _chosen(source, None, array.shape[1], options.columns)]
         # A single column cannot have several names, so those name the ids in it.
-        ids = array.dtype.kind != "f" or (len(reading.classes) > 1 and _are_whole(array))
+        ids = array.dtype.kind != "f" or (len(options.classes) > 1 and _are_whole(array))
         if array.shape[1] == 1 and ids:
-            return Track(source, array[:, 0].astype(str if array.dtype.kind in "US" else np.int64))
+            return LabelSequence(
+                source, array[:, 0].astype(str if array.dtype.kind in "US" else np.int64)
+            )
         if array.dtype.kind not in "US":
-            return Track(source, array.astype(np.float64))
+            return LabelSequence(source, array.astype(np.float64))
     cause = f"the labels have shape {list(array.shape)} and type {array.dtype}"
     raise AnnotationError(source, cause, remedy=remedy)
 
@@ -89,33 +91,33 @@ def _are_whole(numbers: npt.NDArray[Any]) -> bool:
     return bool((np.abs(numbers) < np.float64(2**53)).all() and (numbers % 1 == 0).all())
 
 
-def read_text(path: str, reading: Reading) -> Track:
-    return of_sheet(read_sheet(path, reading.header, reading.classes), reading)
+def read_text(path: str, options: ReadOptions) -> LabelSequence:
+    return of_sheet(read_sheet(path, options.header, options.classes), options)
 
 
-def of_sheet(sheet: Sheet, reading: Reading) -> Track:
+def of_sheet(sheet: Sheet, options: ReadOptions) -> LabelSequence:
     path, width = sheet.path, len(sheet.columns)
     numbered = [at for at in range(width) if width > 1 and _is_frame_column(sheet, at)]
-    if reading.columns is not None:
-        chosen = _chosen(path, sheet.header, width, reading.columns)
+    if options.columns is not None:
+        chosen = _chosen(path, sheet.header, width, options.columns)
     else:
         chosen = [at for at in range(width) if at not in numbered]
         if not chosen:
             raise AnnotationError(path, "every column holds frame numbers", remedy=_CHOOSE)
-        chosen = [at for at in chosen if not _holds_notes(sheet, at, reading.classes)] or chosen
+        chosen = [at for at in chosen if not _holds_notes(sheet, at, options.classes)] or chosen
         for at in chosen if width > 1 or sheet.header else ():
             _refuse_a_clock(sheet, at)
     numbered = [at for at in numbered if at not in chosen]
     frames = None
-    if reading.first_frame is not None and numbered:
-        frames = _frames(sheet, _own_numbers(sheet, numbered), reading.first_frame)
+    if options.first_frame is not None and numbered:
+        frames = _frames(sheet, _own_numbers(sheet, numbered), options.first_frame)
     for at in numbered if frames is None else ():
-        _check_frame_numbers(sheet, at, reading.rate)
-    if reading.loose and not numbered and sheet.blank_line:
+        _check_frame_numbers(sheet, at, options.rate)
+    if options.loose and not numbered and sheet.blank_line:
         cause = "this blank row or comment may stand for a frame, and the row count cannot tell"
         raise AnnotationError(path, cause, sheet.blank_line, "Remove the row, or fill it.")
-    if reading.loose and reading.header is None and not sheet.header and not numbered:
-        _refuse_a_doubtful_header(sheet, reading.classes)
+    if options.loose and options.header is None and not sheet.header and not numbered:
+        _refuse_a_doubtful_header(sheet, options.classes)
 
     spare = 0 if numbered else _keep_empty_rows(sheet)
     header = sheet.header and [sheet.header[at] for at in chosen]
@@ -128,7 +130,7 @@ def of_sheet(sheet: Sheet, reading: Reading) -> Track:
     else:
         rows = np.array(cells, object)
         rows[empty] = UNLABELLED
-    return Track(path, rows, header, lines, frames, spare)
+    return LabelSequence(path, rows, header, lines, frames, spare)
 
 
 def _holds_notes(sheet: Sheet, at: int, classes: Sequence[str | int]) -> bool:

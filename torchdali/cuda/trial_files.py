@@ -30,7 +30,7 @@ def _saved(mode: str, **options: Any) -> bytes:
     return file.getvalue()
 
 
-def example(layout: str) -> bytes:
+def trial_jpeg(layout: str) -> bytes:
     """A plain baseline JPEG with that layout."""
     mode, subsampling = "L" if layout == "GREY" else "RGB", {"422": 1, "440": 1, "420": 2}
     file = _saved(mode, format="JPEG", quality=90, subsampling=subsampling.get(layout, 0))
@@ -40,14 +40,14 @@ def example(layout: str) -> bytes:
     return file.replace(b"\x00\x4b\x03\x01\x21", b"\x00\x4b\x03\x01\x12", 1)
 
 
-def examples(layouts: Collection[str]) -> list[tuple[str, bytes]]:
+def trial_files(layouts: Collection[str]) -> list[tuple[str, bytes]]:
     """Files of one size for those layouts, each after its layout's name."""
-    plain = [(layout, example(layout)) for layout in LAYOUTS if layout in layouts]
+    plain = [(layout, trial_jpeg(layout)) for layout in LAYOUTS if layout in layouts]
     return plain + [(name, _saved(mode, **how)) for name, mode, how in _OTHERS if name in layouts]
 
 
 def pillow_pixels(files: Iterable[bytes]) -> npt.NDArray[np.uint8]:
-    """What a decoder should make of examples, as [N, H, W, 3], whatever the user's pixel limit."""
+    """What a decoder should make of them, as [N, H, W, 3], whatever the user's pixel limit."""
     opened = (
         (PngImageFile if file[1:4] == b"PNG" else JpegImageFile)(io.BytesIO(file)) for file in files
     )

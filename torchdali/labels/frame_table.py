@@ -14,33 +14,33 @@ from torchdali.core.plurals import counted
 from torchdali.core.reports import examples
 from torchdali.labels.classes import IGNORE, Blame, Label, as_label, number_classes
 from torchdali.labels.label_table import RowCounts, Table
-from torchdali.labels.parsing.frame_file import Track
+from torchdali.labels.parsing.frame_file import LabelSequence
 
 
-def table_of_tracks(
+def frame_table(
     source: str,
     names: list[str],
-    tracks: list[Track],
+    sequences: list[LabelSequence],
     classes: Sequence[Label] | None = None,
     ignore: Any = None,
     tolerance: int = 0,
     rate: float | None = None,
     between: str | None = None,
 ) -> Table:
-    """Make a table from a track for each of the named videos."""
-    dense = any(track.rows.ndim == 2 for track in tracks)
+    """Make a table from the labels of each of the named videos."""
+    dense = any(sequence.rows.ndim == 2 for sequence in sequences)
     if dense:
-        classes = _align_columns(tracks, classes)
-    firsts, starts, ends = zip(*(_runs(track, between) for track in tracks), strict=True)
-    counts = np.array([len(track.rows) for track in tracks])
-    video = np.repeat(np.arange(len(tracks)), list(map(len, firsts)))
+        classes = _align_columns(sequences, classes)
+    firsts, starts, ends = zip(*(_runs(sequence, between) for sequence in sequences), strict=True)
+    counts = np.array([len(sequence.rows) for sequence in sequences])
+    video = np.repeat(np.arange(len(sequences)), list(map(len, firsts)))
     first, start, end = map(np.concatenate, (firsts, starts, ends))
-    runs = [track.rows[own] for track, own in zip(tracks, firsts, strict=True)]
+    runs = [sequence.rows[own] for sequence, own in zip(sequences, firsts, strict=True)]
 
     def blame(row: int, cause: str, remedy: str) -> AnnotationError:
-        track = tracks[video[row]]
-        line = None if track.lines is None else int(track.lines[first[row]])
-        return AnnotationError(track.source, cause, line, remedy)
+        sequence = sequences[video[row]]
+        line = None if sequence.lines is None else int(sequence.lines[first[row]])
+        return AnnotationError(sequence.source, cause, line, remedy)
 
     values = None
     if dense:
@@ -56,8 +56,10 @@ def table_of_tracks(
         if ignore is None and -1 not in (classes or ()) and found != {-1, 1}:
             ignore = -1
         ids, classes, _ = number_classes(labels, classes, None, ignore, blame)
-    spare = np.array([track.spare for track in tracks])
-    row_counts = RowCounts([track.source for track in tracks], counts, tolerance, rate, spare)
+    spare = np.array([sequence.spare for sequence in sequences])
+    row_counts = RowCounts(
+        [sequence.source for sequence in sequences], counts, tolerance, rate, spare
+    )
     return Table(
         source,
         names,
@@ -92,15 +94,15 @@ def _unlabelled(numbers: Floats, ignore: Any, blame: Blame) -> Any:
     return missing | (whole & (ticks or numbers.shape[1] > 1))
 
 
-def _runs(track: Track, between: str | None) -> tuple[Ints, Ints, Any]:
+def _runs(sequence: LabelSequence, between: str | None) -> tuple[Ints, Ints, Any]:
     """The first row of each run of equal labels, its first frame, and the frame after its last."""
-    rows: Any = track.rows
-    if between and track.frames is None:
+    rows: Any = sequence.rows
+    if between and sequence.frames is None:
         cause = "it has no column of frame numbers"
         raise AnnotationError(
-            track.source, cause, remedy="Head it `Frame`, or leave `between` out."
+            sequence.source, cause, remedy="Head it `Frame`, or leave `between` out."
         )
-    frames = np.arange(len(rows)) if track.frames is None else track.frames
+    frames = np.arange(len(rows)) if sequence.frames is None else sequence.frames
     steps, stops = np.diff(frames), frames + 1.0
     if between == "hold":
         # Rows at a steady rate are samples. Any others mark changes, and the last one stays.
@@ -111,31 +113,37 @@ def _runs(track: Track, between: str | None) -> tuple[Ints, Ints, Any]:
     return first, frames[first], stops[np.append(first[1:], len(rows)) - 1]
 
 
-def _align_columns(tracks: list[Track], classes: Sequence[Label] | None) -> Sequence[Label]:
+def _align_columns(
+    sequences: list[LabelSequence], classes: Sequence[Label] | None
+) -> Sequence[Label]:
     """Puts every file's columns in one order, and names them."""
-    model = next(track for track in tracks if track.rows.ndim == 2)
+    model = next(sequence for sequence in sequences if sequence.rows.ndim == 2)
     width = model.rows.shape[1]
-    header = next((track.header for track in tracks if track.header), None)
+    header = next((sequence.header for sequence in sequences if sequence.header), None)
     names = classes or header or range(width)
     wanted = [str(name).casefold() for name in names]
     remedy = "Give every file the same columns, or pick some with `columns`."
     columns = f"{counted(width, 'column')} of numbers"
-    for track in tracks:
-        if track.rows.ndim == 1 and track.rows.dtype.kind == "i":
-            track.rows = np.where(track.rows == IGNORE, np.nan, track.rows)[:, None]
-        if track.rows.shape[1:] != (width,):
-            has = "class names" if track.rows.ndim == 1 else counted(track.rows.shape[1], "column")
+    for sequence in sequences:
+        if sequence.rows.ndim == 1 and sequence.rows.dtype.kind == "i":
+            sequence.rows = np.where(sequence.rows == IGNORE, np.nan, sequence.rows)[:, None]
+        if sequence.rows.shape[1:] != (width,):
+            has = (
+                "class names"
+                if sequence.rows.ndim == 1
+                else counted(sequence.rows.shape[1], "column")
+            )
             cause = f"it has {has}, where {model.source} has {columns}"
-            raise AnnotationError(track.source, cause, remedy=remedy)
+            raise AnnotationError(sequence.source, cause, remedy=remedy)
     if len(names) != width:
         cause = f"it has {columns}, and `classes` has {counted(len(names), 'name')}"
         remedy = "Give a name for each column. Class ids must be whole numbers."
         raise AnnotationError(model.source, cause, remedy=remedy)
-    for track in tracks:
-        own = [name.casefold() for name in track.header or []]
+    for sequence in sequences:
+        own = [name.casefold() for name in sequence.header or []]
         if own and own != wanted:
             if sorted(own) != sorted(set(wanted)):
                 cause = f"its columns ({examples(own)}) are not those expected ({examples(names)})"
-                raise AnnotationError(track.source, cause, remedy=remedy)
-            track.rows = track.rows[:, [own.index(name) for name in wanted]]
+                raise AnnotationError(sequence.source, cause, remedy=remedy)
+            sequence.rows = sequence.rows[:, [own.index(name) for name in wanted]]
     return names

@@ -36,6 +36,14 @@ def test_a_sound_folder_is_left_as_it_is(folder, capsys, check):
     assert check(folder)["class_counts"] == classes and sorted(folder.rglob("*")) == before
 
 
+def test_one_of_a_thing_is_in_the_singular(tmp_path, capsys):
+    (tmp_path / "cat").mkdir()
+    picture(0).save(tmp_path / "cat/a.jpg")
+    assert main(["check", str(tmp_path)]) == 0
+    out = capsys.readouterr().out
+    assert ": 1 image\n" in out and "\nimages in 1 class\n" in out
+
+
 def test_bad_and_slow_images(folder, check, capsys):
     first, second, third, *_ = sorted(folder.glob("*/*"))
     first.write_bytes(first.read_bytes()[:-300])

@@ -12,13 +12,13 @@ import numpy as np
 from torchvision.datasets.folder import is_image_file
 
 from torchdali.cli.findings import Findings
+from torchdali.cli.folder_data import videos_and_images
 from torchdali.cli.inspection import inspect_image, inspect_video
 from torchdali.cli.label_files import FORMATS, format_by_ending, reader_of
 from torchdali.core.errors import UsageError
 from torchdali.core.reports import collected, examples, report
 from torchdali.datasets import FrameFolder, VideoFolder
 from torchdali.io.processes import each_result
-from torchdali.io.walk import walk
 from torchdali.labels.companions import Companions
 from torchdali.labels.keyframes import Keyframes
 from torchdali.labels.label_table import Table
@@ -67,8 +67,7 @@ def _reader(labels: str | None, name: str | None, settings: dict[str, Any]) -> A
 def _find(root: str, table: Any, frame_rate: float | None, findings: Findings) -> list[str]:
     if not os.path.isdir(root):
         raise ValueError(f"{root} is not a folder. Pass the folder of the images or videos.")
-    files = [below + name for below, names in walk(root) for name in names]
-    videos, images = (list(filter(test, files)) for test in (is_video_file, is_image_file))
+    videos, images = videos_and_images(root)
     if not videos and not images:
         raise ValueError(f"{root} holds no image or video. Pass the data set's folder.")
     # Videos often have thumbnails, and images a video that shows them off.

@@ -24,10 +24,8 @@ def _write_video(path: Path) -> None:
         stream: Any = container.add_stream("libx264", _RATE)
         stream.codec_context.width, stream.codec_context.height = 320, 240
         for number in range(_RATE * len(_SHAPES)):
-            image, sides = (
-                Image.new("RGB", (320, 240), "navy"),
-                [*_SHAPES.values()][number // _RATE],
-            )
+            image = Image.new("RGB", (320, 240), "navy")
+            sides = [*_SHAPES.values()][number // _RATE]
             ImageDraw.Draw(image).regular_polygon((130 + number, 120, 70), sides, number, "orange")
             container.mux(stream.encode(av.VideoFrame.from_image(image)))
         container.mux(stream.encode())

@@ -22,12 +22,17 @@ from torchdali.media.video.names import is_video_file
 Names = dict[Any, str]  # of the labels
 
 
+def videos_and_images(root: str) -> tuple[list[str], list[str]]:
+    """Their paths within the folder, at any depth."""
+    files = [below + name for below, names in walk(root) for name in names]
+    return list(filter(is_video_file, files)), list(filter(is_image_file, files))
+
+
 def from_folders(
     root: Path, transform: Callable[..., Any], most: tuple[int, int], clip_len: int, stride: int
 ) -> tuple[Any, Names]:
     """At most so many images, or so many videos, so that a large folder is not indexed."""
-    files = [below + name for below, names in walk(str(root)) for name in names]
-    videos, images = (list(filter(test, files)) for test in (is_video_file, is_image_file))
+    videos, images = videos_and_images(str(root))
     # Videos often have a thumbnail each.
     files = max(videos, images, key=len)
     if not files:

@@ -190,12 +190,9 @@ class Pipeline:
             return self._gpu.pinned(1 << (size - 1).bit_length())
         if purpose in _OF_ONE_CALL:  # with room for the next, larger batch
             return self._gpu.scratch(size + size // 4)
-        return shared_scratch(self._gpu, size)
-
-
-def shared_scratch(gpu: Gpu, size: int) -> torch.Tensor:
-    """Of two sizes only, since torch's cache keeps every size that has ever been asked for."""
-    return gpu.scratch(max(size, _SMALL_SCRATCH if size <= _SMALL_SCRATCH else SCRATCH_BYTES))
+        # Of two sizes only, since torch's cache keeps every size that has ever been asked for.
+        usual = _SMALL_SCRATCH if size <= _SMALL_SCRATCH else SCRATCH_BYTES
+        return self._gpu.scratch(max(size, usual))
 
 
 def _destroy(gpu: Gpu, handle: ctypes.c_void_p, blocks: dict[int, Any], pid: int) -> None:

@@ -44,9 +44,7 @@ class Streams(Identified, IterableDataset[Any]):
     """An iterable dataset made of streams, each of which can be resumed from a saved state."""
 
     cursors_give_rows = False  # whether it is `Tabular`, and its cursors have `rows(count)`
-    each_sample_once = (
-        False  # whether it promises each sample once, and not equal numbers of batches
-    )
+    each_sample_once = False  # whether it promises that, and not equal numbers of batches
     _inherited = 0, 1  # a spawned worker has no process group to ask for its rank
 
     def __init__(self) -> None:

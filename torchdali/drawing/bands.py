@@ -16,7 +16,7 @@ from torchdali.datasets.video.videos import VideoSet
 from torchdali.labels import intervals
 from torchdali.labels.classes import IGNORE
 from torchdali.labels.keyframes import Keyframes
-from torchdali.labels.label_table import Table, ranges
+from torchdali.labels.label_table import Table
 from torchdali.labels.runs import Coverage
 from torchdali.labels.timeline import Timeline
 
@@ -93,7 +93,9 @@ class Boxes:
         table, timeline = self._found
         first, stop = timeline.frame_ranges()
         rows = timeline.table_rows[(timeline.video == video) & (first <= frame) & (frame < stop)]
-        return table.in_pixels(ranges(table.bounds[rows], table.bounds[rows + 1])[1], *size)
+        return table.in_pixels(
+            intervals.ranges(table.bounds[rows], table.bounds[rows + 1])[1], *size
+        )
 
 
 def _actions_of(table: Keyframes) -> Table:

@@ -11,34 +11,29 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchdali.core.errors import AnnotationError
 from torchdali.core.plurals import counted
 from torchdali.core.reports import examples, report
 from torchdali.io.walk import walk
-from torchdali.labels.classes import IGNORE, ClassList, Label, as_label, spelled_alike
+from torchdali.labels.classes import (
+    IGNORE,
+    ClassList,
+    Label,
+    as_label,
+    one_or_several,
+    spelled_alike,
+)
 from torchdali.labels.label_table import Table
 from torchdali.labels.make_table import table_of
 from torchdali.labels.parsing import text_file
-from torchdali.labels.parsing.columns import transposed
+from torchdali.labels.parsing.columns import Place, transposed
 from torchdali.media.video.names import video_name, without_extension
 
 Names = text_file.Path | Sequence[text_file.Path]
 VideoOption = Names | Mapping[str, Names] | Callable[[str], Names] | None
 Ignored = Label | Iterable[Label] | None
-
-
-class Place(NamedTuple):
-    """Where something stands: a file, and a line of it or else words for the spot."""
-
-    path: str
-    spot: int | str | None = None
-
-    def error(self, cause: str, remedy: str) -> AnnotationError:
-        if isinstance(self.spot, str):
-            return AnnotationError(self.path, f"in {self.spot}, {cause}", None, remedy)
-        return AnnotationError(self.path, cause, self.spot, remedy)
 
 
 class Annotations:
@@ -56,8 +51,7 @@ class Annotations:
         self.videos: dict[str, None] = {}  # all that were annotated, even those without a row
         self.declared: set[str] = set()  # the tool's own list of classes
         self._video, self.classes, self._background = video, classes, background
-        several = isinstance(ignore, Iterable) and not isinstance(ignore, str)
-        self.ignore: list[Any] = list(ignore) if several else [ignore]  # type: ignore[arg-type]
+        self.ignore = one_or_several(ignore)
         self._rows: list[tuple[Any, ...]] = []
         self._seen: dict[str, list[tuple[float, float]]] = defaultdict(list)
         self._codings: dict[Any, list[tuple[float, float, str]]] = defaultdict(list)
@@ -199,8 +193,7 @@ def selection(what: str, given: str | Iterable[str] | None) -> set[str] | None:
     """The names that an argument such as `tiers` selects, or None for all."""
     if given is None:
         return None
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not names:
+    if not (names := one_or_several(given)):
         raise ValueError(f"`{what}` is empty. Name at least one, or leave it out.")
     return {str(name).strip() for name in names}
 

@@ -13,8 +13,9 @@ from torchdali.core.draws import Floats, Ints
 from torchdali.core.errors import AnnotationError
 from torchdali.core.reports import examples
 from torchdali.labels.classes import IGNORE, Label, number_classes
+from torchdali.labels.intervals import ranges
 from torchdali.labels.keyframes import Keyframes, keyframes_of
-from torchdali.labels.label_table import Table, ranges
+from torchdali.labels.label_table import Table
 
 MAX_BOXES = 20_000_000
 

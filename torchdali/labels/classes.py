@@ -51,6 +51,11 @@ def as_label(value: Any) -> Label | None:
     return None
 
 
+def one_or_several(given: Any) -> list[Any]:
+    """The values of an argument such as `ignore`, which may be one name or number or many."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def number_classes(
     labels: Sequence[Any], classes: ClassList, background: Any, ignore: Any, blame: Blame
 ) -> Numbering:
@@ -63,8 +68,7 @@ def number_classes(
     names = class_names(classes)
     spelled = _speller(meanings.values(), names)
     meanings = {value: spelled(label) for value, label in meanings.items()}
-    several = isinstance(ignore, Iterable) and not isinstance(ignore, str)
-    ignored = {IGNORE, *(spelled(as_label(one)) for one in (ignore if several else [ignore]))}
+    ignored = {IGNORE, *(spelled(as_label(one)) for one in one_or_several(ignore))}
     rows = {meanings[value]: row for value, row in reversed(first_rows.items())}
     rows = {label: row for label, row in rows.items() if label not in ignored}
 

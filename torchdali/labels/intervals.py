@@ -6,7 +6,13 @@ import numpy as np
 import numpy.typing as npt
 
 from torchdali.core.draws import Ints
-from torchdali.labels.label_table import ranges
+
+
+def ranges(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+    """Expand ranges into their numbers. Returns which range each number is in, and the numbers."""
+    sizes = stops - starts
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    return owners, np.arange(len(owners)) + (stops - np.cumsum(sizes))[owners]
 
 
 def distinct(*parts: Ints) -> Ints:

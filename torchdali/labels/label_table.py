@@ -14,6 +14,7 @@ import numpy.typing as npt
 from torchdali.core.draws import Floats, Ints
 from torchdali.core.plurals import counted
 from torchdali.labels.classes import IGNORE
+from torchdali.labels.intervals import ranges
 from torchdali.labels.spreadsheet import write_csv
 
 Row = tuple[str, float, float, Any]  # video, start, end, label
@@ -63,13 +64,6 @@ class ClassSets:
 def point_end(times: Any) -> Any:
     """The smallest `end` after these times, with which a point is not taken for an empty row."""
     return np.nextafter(times, np.inf)
-
-
-def ranges(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
-    """Expand ranges into their numbers. Returns which range each number is in, and the numbers."""
-    sizes = stops - starts
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    return owners, np.arange(len(owners)) + (stops - np.cumsum(sizes))[owners]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,6 +11,7 @@ import numpy as np
 from torchdali.core.draws import Floats
 from torchdali.labels.label_table import Table
 
+TICK = 12e-6  # seconds, of MPEG's 90 kHz clock
 _NOISE = 1e-9  # of sums in float64
 _NTSC_DRIFT = 1.01e-6
 _FLOAT32_STEPS = 1.5  # a product with a rounded frame duration is off by more than half a step

@@ -34,14 +34,12 @@ def _needs_guard(text: str) -> bool:
     return bool(re.search(r"\d", text)) and _NUMERIC_WORDS.issuperset(re.findall(r"[^\W\d]+", text))
 
 
-def guarded(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _needs_guard(cell) else cell
+def guarded(text: str) -> str:
+    return f"'{text}" if _needs_guard(text) else text
 
 
-def unguarded(cells: Any) -> Any:
-    """Undo `guarded` in a column of a text file. A column that is None stays so."""
-    if cells is None:
-        return None
+def unguarded(cells: Sequence[str]) -> Sequence[str]:
+    """Undo `guarded` in a column of a text file."""
     marked = (cell for cell in set(cells) if cell[:1] == "'" and _needs_guard(cell))
     plain = {cell: cell[1:] for cell in marked}
     return [plain.get(cell, cell) for cell in cells] if plain else cells

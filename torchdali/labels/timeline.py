@@ -13,13 +13,12 @@ from torchdali.core.errors import AnnotationError
 from torchdali.core.reports import examples, is_collecting, note, report
 from torchdali.labels import fit, intervals
 from torchdali.labels.classes import IGNORE
-from torchdali.labels.label_table import ClassSets, Table, ranges
-from torchdali.labels.rounding import rounding_errors, snapped_to_stamps, snapped_to_steps
+from torchdali.labels.label_table import ClassSets, Table
+from torchdali.labels.rounding import TICK, rounding_errors, snapped_to_stamps, snapped_to_steps
 
 Bools = npt.NDArray[np.bool_]
 _FEW_ROWS = 64
 _BLOCK = 256  # rows
-_TICK = 12e-6  # seconds, of MPEG's 90 kHz clock
 
 
 class Timeline:
@@ -96,7 +95,7 @@ class Timeline:
         self._first[rows] = self._clock.steady_frames_from(video, start)
         self._stop[rows] = self._clock.steady_frames_from(video, end)
         points = ~np.isnan(moments)
-        self._place_points(rows[points], np.floor((moments[points] + _TICK) / steps[points]))
+        self._place_points(rows[points], np.floor((moments[points] + TICK) / steps[points]))
 
     def _place_varying(self, video: int, rows: slice) -> None:
         stamps = self._clock.timestamps(video)
@@ -195,7 +194,7 @@ class Timeline:
         # One long row would bring in all that start after it, so blocks of those are passed over.
         blocks = np.arange(start // _BLOCK, (stop - 1) // _BLOCK + 1)
         starts = blocks[self._block_reach[blocks] > least] * _BLOCK
-        found = ranges(np.maximum(starts, start), np.minimum(starts + _BLOCK, stop))[1]
+        found = intervals.ranges(np.maximum(starts, start), np.minimum(starts + _BLOCK, stop))[1]
         return found[self._stop[found] > least]
 
     def _holders(self, video: int, frames: Ints) -> tuple[Bools, slice | Ints]:
@@ -249,7 +248,7 @@ class Timeline:
         places = np.flatnonzero(labels >= 0)
         labels = labels[places]
         if isinstance(sets := self.values, ClassSets):
-            owners, members = ranges(sets.bounds[labels], sets.bounds[labels + 1])
+            owners, members = intervals.ranges(sets.bounds[labels], sets.bounds[labels + 1])
             return places[owners], sets.ids[members]
         if sets is None:
             return places, labels
@@ -277,5 +276,5 @@ def _rows_of(table: Table, owners: Ints) -> tuple[Ints, Ints]:
     """The rows of each video in turn, and their videos. Two videos may share an owner."""
     order = np.argsort(table.video, kind="stable")
     bounds = np.searchsorted(table.video[order], np.arange(len(table.names) + 1))
-    video, places = ranges(bounds[owners], bounds[owners + 1])
+    video, places = intervals.ranges(bounds[owners], bounds[owners + 1])
     return order[places], video

@@ -60,9 +60,7 @@ class Code(enum.IntEnum):
     NOISE = 27  # seed, mean, sigma, whether to clip
     MIX = 28  # weight; adds the weighted image to kept image 1
     BLEND = 29  # weight, number of a kept image; blends from that one to this
-    MERGE = (
-        30  # a channel, number of a kept image; gives that one with this image's in that channel
-    )
+    MERGE = 30  # a channel, number of a kept image; puts this image's channel into that one
     # Changes that need statistics of the whole image.
     CONTRAST = 31  # factor
     AUTOCONTRAST = 32

@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 
 from torchdali.transforms.lowering.containers import every_op
 from torchdali.transforms.lowering.lower import Chain, Link, Lowerer, is_altered, lowers_itself
-from torchdali.transforms.lowering.target_ops import OfTargets
+from torchdali.transforms.lowering.target_ops import OfTargets, corners_of
 from torchdali.transforms.structure import WithParams
 
 
@@ -24,11 +24,8 @@ def without_lost(target: dict[str, Any]) -> dict[str, Any]:
         raise ValueError('A transform has dropped boxes, but not their "labels". Drop both.')
     if not isinstance(boxes, tv_tensors.BoundingBoxes):
         return target
-    plain = boxes.as_subclass(torch.Tensor)
-    if boxes.format != tv_tensors.BoundingBoxFormat.XYXY:
-        plain = v2.functional.convert_bounding_box_format(plain, boxes.format, "XYXY")
     height, width = boxes.canvas_size
-    left, top, right, bottom = plain.double().numpy().clip(0, (width, height, width, height)).T
+    left, top, right, bottom = corners_of(boxes).clip(0, (width, height, width, height)).T
     if (seen := (left < right) & (top < bottom)).all():
         return target
     rows = torch.from_numpy(seen)

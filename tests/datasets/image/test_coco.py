@@ -209,7 +209,7 @@ def test_unknown_target_keys(coco, keys):
 
 def test_without_pycocotools(coco, monkeypatch):
     monkeypatch.setitem(sys.modules, "pycocotools.coco", None)
-    with pytest.raises(ImportError, match="pip install pycocotools"):
+    with pytest.raises(ImportError, match=r"pip install .torchdali\[coco\]"):
         td.datasets.CocoDetection(*coco)
 
 

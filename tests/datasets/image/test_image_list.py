@@ -146,15 +146,10 @@ def test_subclasses(paths, device):
     assert labels_of(Reversed(paths[:3], transform=small()), device) == [2, 1, 0]
 
 
-def test_pickles_and_deletion(paths):
+def test_it_pickles(paths):
     dataset = ImageList(paths, range(5, 17), small())
     back = pickle.loads(pickle.dumps(dataset))
-    del back.targets
     assert back.samples == list(zip(paths, range(5, 17), strict=True))
-    # As version 0.1.0 pickles it.
-    state = {name: value for name, value in vars(back).items() if name[0] != "_"}
-    vars(old := ImageList.__new__(ImageList)).update(state)
-    assert labels_of(old, "cpu") == list(range(5, 17))
 
 
 def test_a_path_takes_little_more_than_its_letters(monkeypatch):

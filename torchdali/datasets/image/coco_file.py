@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from torchdali.core.errors import AnnotationError
+from torchdali.core.extras import needed
 from torchdali.core.reports import report
 from torchdali.labels.parsing.text_file import parse_json
 
@@ -46,13 +47,7 @@ _RULES_OF_KEYS: dict[str, Rule] = {
 
 def read_coco(path: str, target_keys: Collection[str]) -> Any:
     """A `pycocotools.coco.COCO` whose annotations all have what these keys are made of."""
-    try:
-        from pycocotools.coco import COCO
-    except ImportError as error:
-        raise ImportError(
-            "COCO annotations need pycocotools. Install it with `pip install pycocotools`."
-        ) from error
-    coco = COCO()
+    coco = needed("pycocotools.coco", "Reading COCO annotations", "coco").COCO()
     coco.dataset = _parse(path)
     _check_entries(path, coco.dataset, target_keys)
     with contextlib.redirect_stdout(io.StringIO()):

@@ -178,12 +178,6 @@ class ImageList(datasets.VisionDataset, Tabular):
         """
         return self._packed_list.targets
 
-    def __delattr__(self, name: str) -> None:
-        if name in _LISTS and "_packed_list" in vars(self):
-            self.__dict__.pop(name, None)
-        else:
-            super().__delattr__(name)
-
     __getitem__ = labelled_sample
 
     def __len__(self) -> int:

@@ -100,10 +100,8 @@ def stitch_scores(
         for video, own, frames, valid in zip(videos, scores, *columns, strict=True):
             if video not in sums:
                 length = dataset.video_set.frame_counts.item(video)
-                sums[video], counts[video] = (
-                    own.new_zeros(length, *own.shape[1:]),
-                    frames.new_zeros(length),
-                )
+                sums[video] = own.new_zeros(length, *own.shape[1:])
+                counts[video] = frames.new_zeros(length)
             sums[video].index_add_(0, frames[valid], own[valid])
             counts[video].index_add_(0, frames[valid], torch.ones_like(frames[valid]))
     like, timelines = next(iter(sums.values())), []
@@ -113,10 +111,8 @@ def stitch_scores(
             continue
         means = _means(sums.pop(video), counts[video])
         if fill:
-            stamps, shown = (
-                dataset.video_set.timestamps(video),
-                np.flatnonzero(counts[video].numpy()),
-            )
+            stamps = dataset.video_set.timestamps(video)
+            shown = np.flatnonzero(counts[video].numpy())
             # A tie goes to the earlier frame, however the timestamps are rounded.
             borders = (stamps[shown[1:]] + stamps[shown[:-1]]) / 2 + 1e-9
             means = means[torch.from_numpy(shown[borders.searchsorted(stamps)])]

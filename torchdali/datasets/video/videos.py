@@ -9,11 +9,12 @@ import numpy as np
 from torchdali.core.draws import Floats, Ints
 from torchdali.core.errors import DecodeError
 from torchdali.datasets.video.frame_source import FrameCatalog
+from torchdali.labels.rounding import TICK
 from torchdali.media.video.clip import EncodedClip
 from torchdali.media.video.index import Coding, Video
 
 # A time counts as a frame's own when the two are closer than the container can tell apart.
-_FINE = 12e-6  # a tick of MPEG's 90 kHz clock
+_FINE = TICK
 _COARSE = 0.999e-3  # the difference of two timestamps that were rounded to milliseconds
 
 

@@ -12,10 +12,7 @@ from torchdali.labels.classes import IGNORE, ClassList, Label, as_label, class_n
 from torchdali.labels.label_table import Table
 from torchdali.labels.make_table import segment_columns, segment_table
 from torchdali.labels.parsing import text_file
-from torchdali.labels.published import (
-    choose_subset,
-    with_background,
-)
+from torchdali.labels.published import choose_subset, with_background
 
 
 def activitynet(

@@ -21,7 +21,6 @@ from torchdali.core.reports import examples, report
 from torchdali.labels.annotations import (
     Annotations,
     Ignored,
-    Place,
     VideoOption,
     check_selection,
     selection,
@@ -29,9 +28,9 @@ from torchdali.labels.annotations import (
 from torchdali.labels.classes import ClassList, Label, spelled_alike
 from torchdali.labels.label_table import Table
 from torchdali.labels.parsing import text_file
-from torchdali.labels.parsing.columns import Columns
+from torchdali.labels.parsing.columns import Columns, Place
 from torchdali.labels.parsing.delimited import read_named
-from torchdali.labels.parsing.objects import expected_form, finite
+from torchdali.labels.parsing.fields import expected_form, finite
 
 _NO_SUBJECT = "No focal subject"
 _MODIFIERS = {f"modifier {n}": [f"Modifier #{n}"] for n in range(1, 21)}

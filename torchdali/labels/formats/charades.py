@@ -12,9 +12,7 @@ from torchdali.labels.label_table import Table
 from torchdali.labels.make_table import segment_columns, segment_table
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.delimited import read_named
-from torchdali.labels.published import (
-    sibling_file,
-)
+from torchdali.labels.published import sibling_file
 
 _CLASS_COUNT = 157
 

@@ -16,13 +16,14 @@ import numpy as np
 from torchdali.core.arguments import one_of
 from torchdali.core.errors import AnnotationError
 from torchdali.core.reports import report
-from torchdali.labels.annotations import Annotations, Ignored, Place, VideoOption
+from torchdali.labels.annotations import Annotations, Ignored, VideoOption
 from torchdali.labels.box_tracks import BoxTrack, with_boxes
 from torchdali.labels.classes import ClassList, Label
 from torchdali.labels.keyframes import enclosing
 from torchdali.labels.label_table import Table
 from torchdali.labels.parsing import text_file
-from torchdali.labels.parsing.objects import expected_form, finite, whole
+from torchdali.labels.parsing.columns import Place
+from torchdali.labels.parsing.fields import expected_form, finite, whole
 from torchdali.labels.parsing.xml_file import Element, elements
 
 _FORM = 'Export the annotations as "CVAT for video 1.1" or "CVAT for images 1.1".'

@@ -11,10 +11,11 @@ import numpy as np
 from torchdali.core.arguments import whole_number
 from torchdali.core.errors import AnnotationError
 from torchdali.core.reports import examples
-from torchdali.labels.annotations import Annotations, Ignored, Place, VideoOption
+from torchdali.labels.annotations import Annotations, Ignored, VideoOption
 from torchdali.labels.classes import IGNORE, ClassList, Label, as_label, class_names
 from torchdali.labels.label_table import RowCounts, Table
 from torchdali.labels.parsing import frame_file, text_file
+from torchdali.labels.parsing.columns import Place
 from torchdali.labels.parsing.frame_file import LabelSequence, ReadOptions
 from torchdali.labels.parsing.sheet import read_sheet
 

@@ -18,7 +18,6 @@ from torchdali.core.errors import AnnotationError
 from torchdali.labels.annotations import (
     Annotations,
     Ignored,
-    Place,
     VideoOption,
     check_selection,
     selection,
@@ -26,7 +25,8 @@ from torchdali.labels.annotations import (
 from torchdali.labels.classes import ClassList, Label, as_label
 from torchdali.labels.label_table import Table
 from torchdali.labels.parsing import text_file
-from torchdali.labels.parsing.objects import expected_form, finite
+from torchdali.labels.parsing.columns import Place
+from torchdali.labels.parsing.fields import expected_form, finite
 from torchdali.labels.parsing.time_columns import TimedRows, read_timed_rows
 from torchdali.labels.parsing.xml_file import Element, elements
 from torchdali.media.video.names import is_video_name

@@ -16,9 +16,7 @@ from torchdali.labels.label_table import Table
 from torchdali.labels.make_table import table_of
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.delimited import read_named
-from torchdali.labels.published import (
-    sibling_file,
-)
+from torchdali.labels.published import sibling_file
 
 _HEADINGS = {"video": ["video_id"], "start": ["start_timestamp"], "end": ["stop_timestamp"]}
 

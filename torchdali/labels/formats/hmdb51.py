@@ -13,10 +13,7 @@ from torchdali.labels.make_table import video_table
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.columns import Columns
 from torchdali.labels.parsing.delimited import read_shaped
-from torchdali.labels.published import (
-    files_in,
-    own_classes,
-)
+from torchdali.labels.published import files_in, own_classes
 
 _FILE_NAME = re.compile(r"(.+)_test_split(\d+)\.txt", re.IGNORECASE)
 _SUBSETS = "unused", "train", "test"

@@ -10,11 +10,7 @@ from torchdali.labels.make_table import video_table
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.columns import Columns
 from torchdali.labels.parsing.delimited import read_shaped
-from torchdali.labels.published import (
-    checked,
-    own_classes,
-    sibling_file,
-)
+from torchdali.labels.published import checked, own_classes, sibling_file
 
 
 def jester(path: text_file.Path, classes: ClassList = None) -> Table:

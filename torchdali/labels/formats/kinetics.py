@@ -10,10 +10,7 @@ from torchdali.labels.label_table import Cuts, Table
 from torchdali.labels.make_table import segment_table, video_table
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.delimited import read_named
-from torchdali.labels.published import (
-    checked,
-    own_classes,
-)
+from torchdali.labels.published import checked, own_classes
 
 _HEADINGS = {
     "video": ["youtube_id"],

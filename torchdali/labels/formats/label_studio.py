@@ -19,7 +19,6 @@ from torchdali.core.errors import AnnotationError
 from torchdali.labels.annotations import (
     Annotations,
     Ignored,
-    Place,
     VideoOption,
     check_selection,
     selection,
@@ -28,7 +27,8 @@ from torchdali.labels.box_tracks import BoxTrack, with_boxes
 from torchdali.labels.classes import ClassList, Label
 from torchdali.labels.label_table import Table
 from torchdali.labels.parsing import text_file
-from torchdali.labels.parsing.objects import expected_form, finite, whole
+from torchdali.labels.parsing.columns import Place
+from torchdali.labels.parsing.fields import expected_form, finite, whole
 from torchdali.media.video.names import is_video_name
 
 _FORM = "Export the project as JSON or JSON-MIN."

@@ -10,12 +10,12 @@ import numpy as np
 from torchdali.core.arguments import one_of
 from torchdali.core.errors import AnnotationError
 from torchdali.core.reports import report
-from torchdali.labels.annotations import Annotations, Ignored, Place, VideoOption
+from torchdali.labels.annotations import Annotations, Ignored, VideoOption
 from torchdali.labels.classes import ClassList, Label, class_names
 from torchdali.labels.label_table import Table
 from torchdali.labels.make_table import UNITS
 from torchdali.labels.parsing import text_file
-from torchdali.labels.parsing.columns import Columns
+from torchdali.labels.parsing.columns import Columns, Place
 from torchdali.labels.parsing.counting import Counting
 from torchdali.labels.parsing.delimited import read_shaped
 from torchdali.labels.published import is_class_list_or_note

@@ -11,11 +11,7 @@ from torchdali.labels.label_table import Table
 from torchdali.labels.make_table import video_table
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.objects import from_json
-from torchdali.labels.published import (
-    checked,
-    own_classes,
-    sibling_file,
-)
+from torchdali.labels.published import checked, own_classes, sibling_file
 
 
 def something_something(path: text_file.Path, classes: ClassList = None) -> Table:

@@ -9,11 +9,7 @@ from torchdali.labels.label_table import Table
 from torchdali.labels.make_table import video_table
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.delimited import read_shaped
-from torchdali.labels.published import (
-    check_complete,
-    own_classes,
-    sibling_file,
-)
+from torchdali.labels.published import check_complete, own_classes, sibling_file
 
 
 def ucf101(path: text_file.Path, classes: ClassList = None) -> Table:

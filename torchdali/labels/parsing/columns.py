@@ -10,7 +10,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,18 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _TIME_FORM = "Write a number, or a time such as 01:02:03.45."
 
 
+class Place(NamedTuple):
+    """Where something stands: a file, and a line of it or else words for the spot."""
+
+    path: str
+    spot: int | str | None = None
+
+    def error(self, cause: str, remedy: str) -> AnnotationError:
+        if isinstance(self.spot, str):
+            return AnnotationError(self.path, f"in {self.spot}, {cause}", None, remedy)
+        return AnnotationError(self.path, cause, self.spot, remedy)
+
+
 @dataclasses.dataclass
 class Columns:
     """The raw cells of some columns, with enough context to name the line of a bad one."""
@@ -46,19 +58,12 @@ class Columns:
     title: Sequence[list[str]] = ()  # the cells of the lines above the header
 
     def error(self, row: int, cause: str, remedy: str) -> AnnotationError:
-        if isinstance(place := self.place(row), str):
-            return AnnotationError(self.source, f"in {place}, {cause}", None, remedy)
-        return AnnotationError(self.source, cause, place, remedy)
+        return Place(self.source, self.place(row)).error(cause, remedy)
 
     def refuse(self, wrong: Any, cause: Callable[[int], str], remedy: str) -> None:
         """Raises for the first row of which `wrong` is true."""
         for row in np.flatnonzero(wrong)[:1].tolist():
             raise self.error(row, cause(row), remedy)
-
-    def where(self, kept: Any) -> Columns:
-        """The rows of which `kept` is true."""
-        rows = np.flatnonzero(kept).tolist()
-        return self if len(rows) == len(kept) else self._take(rows)
 
     def grouped(self, role: str) -> dict[Any, Columns]:
         """The rows of each value of a column."""

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from torchdali.core.errors import AnnotationError
@@ -20,32 +18,6 @@ from torchdali.labels.parsing.columns import (
 )
 
 _FORM = "Give a list of objects with the same keys, or an object of columns."
-
-
-@contextlib.contextmanager
-def expected_form(path: str, cause: str, remedy: str, line: int | None = None) -> Iterator[None]:
-    """Within this block, a missing key or a value of the wrong kind is a fault of the file."""
-    try:
-        yield
-    except AnnotationError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        detail = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
-        raise AnnotationError(path, f"{cause} ({detail})", line, remedy) from None
-
-
-def finite(value: Any) -> float:
-    """A number, which may be given as text. Raises ValueError or TypeError for anything else."""
-    if isinstance(value, bool) or not math.isfinite(number := float(value)):
-        raise ValueError(f"{value!r} is not a number")
-    return number
-
-
-def whole(value: Any) -> int:
-    """The same for a whole number that a frame may have."""
-    if not (number := finite(value)).is_integer() or abs(number) >= 2**53:
-        raise ValueError(f"{value!r} is not a frame number")
-    return int(number)
 
 
 def from_json(path: str, text: str, wanted: Wanted, optional: Sequence[str] = ()) -> Columns:

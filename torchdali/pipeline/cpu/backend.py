@@ -48,10 +48,8 @@ def run_into(request: Request, result: Result) -> None:
     for number, views in run_request(request, result):
         for view, image in enumerate(views):
             pixels = as_tensor(image) if isinstance(image, Image.Image) else image
-            slots, is_tv_image = (
-                request.slots[[number]] + view,
-                isinstance(pixels, tv_tensors.Image),
-            )
+            slots = request.slots[[number]] + view
+            is_tv_image = isinstance(pixels, tv_tensors.Image)
             result.pieces.append(Piece(pixels.as_subclass(torch.Tensor)[None], slots, is_tv_image))
 
 

@@ -20,7 +20,7 @@ from torchdali.transforms.lowering.warp import Sampling, sampling
 _WARPS = "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate"
 _BLENDS = "Brightness", "Color", "Contrast", "Sharpness"
 MOVES = "Identity", *_WARPS, *_BLENDS, "Posterize", "Solarize", "AutoContrast", "Equalize", "Invert"
-_SHEAR_X, _SHEAR_Y, _SHIFT_X, _SHIFT_Y, _ROTATE = map(MOVES.index, _WARPS)
+_SHEAR_X, _, _SHIFT_X, _SHIFT_Y, _ROTATE = map(MOVES.index, _WARPS)
 
 
 class Space(NamedTuple):

@@ -117,10 +117,8 @@ class SampleWalk(Walk):
 
     def draw(self, op: Op, images: Images, keys: Keys, unit: Units | None) -> Parameters:
         if op.uses_target and keys.item() not in self.given:
-            size, others = (
-                (self.height.item(), self.width.item()),
-                self.arguments or Arguments.alone(),
-            )
+            size = self.height.item(), self.width.item()
+            others = self.arguments or Arguments.alone()
             self.given[keys.item()] = op.from_target(keys, size, others)
         parameters = super().draw(op, images, keys, unit)
         if self._records:

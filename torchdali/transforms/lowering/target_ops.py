@@ -116,7 +116,8 @@ class PadTo(Pad):
         return padded(self, images, margins)
 
 
-def _corners(boxes: tv_tensors.BoundingBoxes) -> Any:
+def corners_of(boxes: tv_tensors.BoundingBoxes) -> Floats:
+    """Each box's left, top, right and bottom."""
     plain = boxes.as_subclass(torch.Tensor)
     if boxes.format != tv_tensors.BoundingBoxFormat.XYXY:
         plain = convert_bounding_box_format(plain, boxes.format, tv_tensors.BoundingBoxFormat.XYXY)
@@ -152,7 +153,7 @@ class RandomIoUCrop(Crop):
         boxes = [one for one in arguments.targets() if isinstance(one, tv_tensors.BoundingBoxes)]
         if not boxes:
             raise TypeError(f"{self.name} needs BoundingBoxes with the image, and got none.")
-        corners, (height, width) = _corners(boxes[0]), size
+        corners, (height, width) = corners_of(boxes[0]), size
         for first in range(0, _ROUNDS, _ROUNDS_AT_ONCE):
             unit = uniform(
                 derive(key, np.arange(first, first + _ROUNDS_AT_ONCE)), 1 + 4 * self.trials
@@ -185,7 +186,7 @@ class RandomIoUCrop(Crop):
             return target
         result = self.functional.crop(target, top, left, height, width)
         if isinstance(target, tv_tensors.BoundingBoxes):  # for SanitizeBoundingBoxes to drop
-            outside = ~_inside(_corners(target), (left, top), (left + width, top + height))
+            outside = ~_inside(corners_of(target), (left, top), (left + width, top + height))
             result.as_subclass(torch.Tensor)[torch.from_numpy(outside)] = 0
         return result
 

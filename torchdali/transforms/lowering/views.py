@@ -133,6 +133,7 @@ def crops(transform: Any, v2: bool, places: Any = _FIVE) -> Split:
 
 
 def _lower_ten_crop(transform: Any, v2: bool) -> Op:
+    # `WithParams` tells ops apart by identity, so the flipped views need crops of their own.
     five, again = crops(transform, v2), crops(transform, v2)
     flipped = ((Flip("flip", v2, transform.vertical_flip), *crop) for crop in again.branches)
     return Split(five.name, v2, (*five.branches, *flipped))

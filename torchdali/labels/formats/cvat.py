@@ -113,11 +113,11 @@ def cvat(
         remedy = f"Pass one of its attributes ({', '.join(sorted(attributes))}), or none."
         raise AnnotationError(found.source, cause, remedy=remedy)
     for track in tracks:
-        frames = np.unique(track.frames)
-        gaps = np.flatnonzero(np.diff(frames) > 1)
-        starts, lasts = frames[np.append(0, gaps + 1)], frames[np.append(gaps, -1)]
-        for start, last in zip(starts.tolist(), lasts.tolist(), strict=True):
-            found.add(track.task.video, start, last + 1, track.label, track.place)
+        frames = set(track.frames)
+        starts = sorted(frame for frame in frames if frame - 1 not in frames)
+        ends = sorted(frame + 1 for frame in frames if frame + 1 not in frames)
+        for start, end in zip(starts, ends, strict=True):
+            found.add(track.task.video, start, end, track.label, track.place)
     boxes = functools.partial(_box_tracks, found.source, tracks)
     return with_boxes(found.table("frames"), boxes, found.names(), found.ignore)
 

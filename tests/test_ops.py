@@ -105,7 +105,7 @@ IMAGE = torch.zeros(3, 8, 6, dtype=torch.uint8)
         ({"boxes": [(-1, 0, 2, 2)]}, "leaves image 0"),
         ({"boxes": [(1, 1, 2**63 - 1, 2)]}, "leaves image 0"),
         ({"boxes": [(0.5, 0, 2, 2)]}, "four whole numbers"),
-        ({"flips": [True, False]}, "Pass 1 bool, one for each"),
+        ({"flips": [True, False]}, r"a bool for each image, in shape \[1\]"),
         ({"std": (1, 0, 1)}, "no std of 0"),
         ({"mean": (1, 2)}, "1 or 3 values"),
         ({"mean": 0.5, "dtype": torch.uint8}, "cannot hold normalised"),

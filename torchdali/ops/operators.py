@@ -12,7 +12,6 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as F
 
 from torchdali.core.draws import Ints
-from torchdali.core.plurals import counted
 from torchdali.cuda.backend import run_here
 from torchdali.cuda.gpu import Gpu, gpu_for
 from torchdali.pipeline.form import DTYPES, Form
@@ -150,8 +149,8 @@ def _boxes_of(images: Sequence[torch.Tensor], boxes: torch.Tensor | None) -> Int
         return np.hstack([0 * sizes, sizes])
     if boxes.shape != (len(images), 4) or boxes.is_floating_point():
         raise ValueError(
-            f"boxes are {boxes.dtype} {list(boxes.shape)}. Pass whole numbers of shape "
-            f"[{len(images)}, 4]: each image's top, left, height and width."
+            f"boxes are {boxes.dtype} {list(boxes.shape)}. Pass four whole numbers for each "
+            f"image, in shape [{len(images)}, 4]: top, left, height and width."
         )
     values = boxes.numpy(force=True).astype(np.int64)
     corners, sides = values[:, :2], values[:, 2:]
@@ -170,7 +169,7 @@ def _flips_of(count: int, flips: torch.Tensor | None) -> npt.NDArray[np.bool_]:
         return np.zeros(count, bool)
     if flips.shape != (count,) or flips.is_floating_point():
         raise ValueError(
-            f"flips are {flips.dtype} {list(flips.shape)}. Pass {counted(count, 'bool')}, one for "
-            "each image."
+            f"flips are {flips.dtype} {list(flips.shape)}. Pass a bool for each image, "
+            f"in shape [{count}]."
         )
     return flips.bool().numpy(force=True)

@@ -49,18 +49,8 @@ enum {
   TD_PNG = 8,
 };
 
-// What a file is by its first bytes, whichever decoder gets it. One that was not read is unknown.
-enum {
-  TD_FORMAT_UNKNOWN = 0,
-  TD_FORMAT_JPEG = 1,
-  TD_FORMAT_PROGRESSIVE_JPEG = 2,
-  TD_FORMAT_PNG = 3,
-  TD_FORMAT_WEBP = 4,
-  TD_FORMAT_AVIF = 5,
-  TD_FORMAT_TIFF = 6,
-  TD_FORMAT_BMP = 7,
-  TD_FORMAT_GIF = 8,
-};
+// What a file is, for the statistics. It says nothing of one whose layout is TD_OTHER.
+enum { TD_FORMAT_JPEG = 1, TD_FORMAT_PROGRESSIVE_JPEG = 2, TD_FORMAT_PNG = 3 };
 
 // Where a file's bytes are. A cached file is a member of the RAM cache's memory file.
 enum { TD_PATH = 0, TD_MEMBER = 1, TD_CACHED = 2, TD_BYTES = 3 };
@@ -273,7 +263,7 @@ struct TdBlock {
   int64_t size;
 };
 
-// These two are the caller's. If one does not do its job, td_run ends with TD_FAILED.
+// These two are the caller's. If one does not do its job, td_run ends with TD_CALLBACK_FAILED.
 //
 // Frees the block once the work that is queued on the stream has ended, and puts one of at least
 // `size` bytes in its place, or none for 0. Work on the stream may use the new one at once.

@@ -1,4 +1,4 @@
-// Telling a file's format by its first bytes, and passing it to that format's parser.
+// Passing a file to the PNG parser if it has that signature, and else to the JPEG parser.
 #pragma once
 
 #include "torchdali.h"

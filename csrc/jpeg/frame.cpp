@@ -12,7 +12,6 @@ namespace {
 
 enum Marker {
   kBaseline = 0xC0,
-  kExtended = 0xC1,
   kProgressive = 0xC2,
   kHuffman = 0xC4,
   kEnd = 0xD9,

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "jpeg/bytes.h"
+#include "common/bytes.h"
 
 namespace td {
 

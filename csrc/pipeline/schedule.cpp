@@ -5,18 +5,10 @@
 
 #include "augment/passes/pass.h"
 #include "augment/passes/resize.h"
+#include "common/table.h"
 
 namespace td {
 namespace {
-
-template <class T>
-int64_t append(std::vector<uint8_t>& table, const std::vector<T>& values) {
-  const int64_t offset = rounded_up(table.size(), 16);
-  const auto* bytes = reinterpret_cast<const uint8_t*>(values.data());
-  table.resize(offset);
-  table.insert(table.end(), bytes, bytes + values.size() * sizeof(T));
-  return offset;
-}
 
 template <class Launch, class Task>
 void join(Launch& launch, Task& task) {
@@ -83,16 +75,16 @@ int64_t Schedule::add_operand(const void* values, int64_t size) {
 }
 
 void Schedule::write(std::vector<uint8_t>& table) {
-  passes_offset_ = append(table, passes_);
+  passes_offset_ = append_to(table, passes_);
   tables_.resize(passes_.size());
   std::transform(passes_.begin(), passes_.end(), tables_.begin(), table_of);
-  tables_offset_ = append(table, tables_);
-  instructions_offset_ = append(table, instructions);
+  tables_offset_ = append_to(table, tables_);
+  instructions_offset_ = append_to(table, instructions);
   operands_offset_ = rounded_up(table.size(), 16);
   table.resize(operands_offset_ + operand_bytes_);
   for (const auto& [values, operand] : operands_)
     std::memcpy(table.data() + operands_offset_ + operand.offset, values, operand.size);
-  each_launch([&](auto& own) { own.offset = append(table, own.tasks); });
+  each_launch([&](auto& own) { own.offset = append_to(table, own.tasks); });
 }
 
 void Schedule::queue(void* stream, const uint8_t* uploaded) const {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/table.h"
+
 namespace td {
 namespace {
 

@@ -64,14 +64,4 @@ class PlanePlanner {
   std::vector<Inks> inks_;
 };
 
-// Gives the items' offset into the table.
-template <class Item>
-int64_t append_to(std::vector<uint8_t>& table, const std::vector<Item>& items) {
-  const int64_t at = rounded_up(table.size(), 16);
-  const auto* bytes = reinterpret_cast<const uint8_t*>(items.data());
-  table.resize(at);
-  table.insert(table.end(), bytes, bytes + items.size() * sizeof(Item));
-  return at;
-}
-
 }  // namespace td

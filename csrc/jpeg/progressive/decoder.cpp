@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/error.h"
+#include "common/table.h"
 #include "jpeg/decoder/job.h"
 #include "jpeg/progressive/job.h"
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.core.reports import examples
 from torchdali.labels.parsing import text_file
 from torchdali.labels.parsing.class_file import read_classes
@@ -50,6 +51,11 @@ def as_label(value: Any) -> Label | None:
     return None
 
 
+def one_or_several(given: Any) -> list[Any]:
+    """The values of an argument such as `ignore`, which may be one name or number or many."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def number_classes(
     labels: Sequence[Any], classes: ClassList, background: Any, ignore: Any, blame: Blame
 ) -> Numbering:
@@ -62,8 +68,7 @@ def number_classes(
     names = class_names(classes)
     spelled = _speller(meanings.values(), names)
     meanings = {value: spelled(label) for value, label in meanings.items()}
-    several = isinstance(ignore, Iterable) and not isinstance(ignore, str)
-    ignored = {IGNORE, *(spelled(as_label(one)) for one in (ignore if several else [ignore]))}
+    ignored = {IGNORE, *(spelled(as_label(one)) for one in one_or_several(ignore))}
     rows = {meanings[value]: row for value, row in reversed(first_rows.items())}
     rows = {label: row for label, row in rows.items() if label not in ignored}
 
@@ -145,7 +150,7 @@ def _ids(rows: dict[Label, int], names: Sequence[Label], blame: Blame) -> dict[L
     # Among ids, it is the stray word that is at fault.
     for label, row in sorted(rows.items(), key=lambda pair: (isinstance(pair[0], int), pair[1])):
         if label not in id_of:
-            cause = f"the label {label!r} is not among the {len(names)} classes"
+            cause = f"the label {label!r} is not among the {counted(len(names), 'class')}"
             raise blame(row, cause, "Correct it, or add it to `classes`.")
     return id_of
 

@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 
 from torchdali.transforms.lowering.containers import every_op
 from torchdali.transforms.lowering.lower import Chain, Link, Lowerer, is_altered, lowers_itself
-from torchdali.transforms.lowering.target_ops import OfTargets
+from torchdali.transforms.lowering.target_ops import OfTargets, corners_of
 from torchdali.transforms.structure import WithParams
 
 
@@ -24,11 +24,8 @@ def without_lost(target: dict[str, Any]) -> dict[str, Any]:
         raise ValueError('A transform has dropped boxes, but not their "labels". Drop both.')
     if not isinstance(boxes, tv_tensors.BoundingBoxes):
         return target
-    plain = boxes.as_subclass(torch.Tensor)
-    if boxes.format != tv_tensors.BoundingBoxFormat.XYXY:
-        plain = v2.functional.convert_bounding_box_format(plain, boxes.format, "XYXY")
     height, width = boxes.canvas_size
-    left, top, right, bottom = plain.double().numpy().clip(0, (width, height, width, height)).T
+    left, top, right, bottom = corners_of(boxes).clip(0, (width, height, width, height)).T
     if (seen := (left < right) & (top < bottom)).all():
         return target
     rows = torch.from_numpy(seen)
@@ -57,8 +54,8 @@ def _may_move(transform: Any) -> bool:
     return any(op is None or any(one.moves for one in every_op((op,))) for op in ops)
 
 
-class Guard:
-    """A guard adds the dropping between a transform's steps, and reuses its result while it can."""
+class WithDropping:
+    """Gives a transform that also drops lost boxes between its steps, and reuses it if it can."""
 
     def __init__(self) -> None:
         self._known: tuple[list[Any], Any] = [], None
@@ -69,7 +66,7 @@ class Guard:
         if len(steps) < 2:
             return transform
         if self._known[0] != (key := [reports, *steps]):
-            guarded = [[step, _DropLost()] if _may_move(step) else [step] for step in steps[:-1]]
-            whole = v2.Compose([*(one for own in guarded for one in own), steps[-1]])
+            parts = [[step, _DropLost()] if _may_move(step) else [step] for step in steps[:-1]]
+            whole = v2.Compose([*(one for own in parts for one in own), steps[-1]])
             self._known = key, WithParams(whole) if reports else whole
         return self._known[1]

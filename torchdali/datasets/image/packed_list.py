@@ -18,6 +18,7 @@ import numpy.typing as npt
 import torch
 
 from torchdali.core.draws import Ints
+from torchdali.core.plurals import counted
 
 _CHUNK = 4096  # small enough to stay in the processor's cache
 _CODEC = "utf-8", "surrogatepass"  # which gives any string back as it was
@@ -31,7 +32,7 @@ def _chunks(values: Iterable[Any]) -> Iterator[list[Any]]:
     return iter(lambda: list(itertools.islice(rest, _CHUNK)), [])
 
 
-class _Pile:
+class _GrowingBuffer:
     """A buffer that grows without being copied.
 
     It requests huge pages, since faults on small ones would take most of the time.
@@ -92,7 +93,7 @@ def _windows(text: bytearray, width: int) -> npt.NDArray[Any]:
 
 def _packed(paths: Iterable[Any]) -> tuple[list[bytes], npt.NDArray[np.uint8], Any]:
     """Each chunk's stem, each path without that and with a NUL after it, and their edges."""
-    stems, texts, edges = [], _Pile(), _Pile()
+    stems, texts, edges = [], _GrowingBuffer(), _GrowingBuffer()
     edges.add(bytes(8))
     for chunk in _chunks(paths):
         stem, text, ends = _without_stem(*_encoded(chunk))
@@ -120,7 +121,9 @@ class PackedList:
     def __getitem__(self, index: Any) -> tuple[str, Any]:
         index, count = operator.index(index), len(self)
         if not -count <= index < count:
-            raise IndexError(f"index {index} is out of range for a list of {count} images")
+            raise IndexError(
+                f"index {index} is out of range for a list of {counted(count, 'image')}"
+            )
         return self._path(index % count), self.labels[index]
 
     def _path(self, index: int) -> str:

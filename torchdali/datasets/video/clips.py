@@ -14,6 +14,7 @@ from torch.utils.data import Dataset
 from torchdali.core.arguments import one_of, rate_or_none, sample_index, whole_number
 from torchdali.core.errors import DecodeError
 from torchdali.core.fetch_context import labelled, sample_units
+from torchdali.core.plurals import counted
 from torchdali.core.reports import report
 from torchdali.datasets.video.anchored import BalancedSpans, EventSpans
 from torchdali.datasets.video.batched import InfoWithAudio
@@ -108,8 +109,8 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         owners, table = owners[usable], labelling.table
         self.label_row_count = len(table.video) if table else 0
         timeline = Timeline(table, owners, videos) if table else None
-        cutter = _cutter(kind, sampling, table)
-        self.clip_spans = spans = cutter(videos, timeline, within_segments, self._sampling, fps)
+        make_spans = _maker_of_spans(kind, sampling, table)
+        self.clip_spans = spans = make_spans(videos, timeline, within_segments, self._sampling, fps)
         self._targets: TableTargets | SpaceTargets | ObjectTargets | SpatialTargets
         if isinstance(labels, Companions):
             others = VideoSet(sources[1], usable, [labels.paths[one] for one in owners.tolist()])
@@ -302,10 +303,10 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         return InfoWithAudio(info | sound_of(clip, spans, self.video_set, self._audio))
 
     def __repr__(self) -> str:
-        length = "any length" if self.clip_len is None else f"{self.clip_len} frames"
+        length = "any length" if self.clip_len is None else counted(self.clip_len, "frame")
         return (
-            f"{type(self).__name__}({len(self):,} clips of {length}, "
-            f"from {len(self.paths):,} videos)"
+            f"{type(self).__name__}({counted(len(self), 'clip')} of {length}, "
+            f"from {counted(len(self.paths), 'video')})"
         )
 
 
@@ -328,7 +329,7 @@ def _audio_rate(audio: Any) -> int | None:
     return audio and int(audio)
 
 
-def _cutter(kind: str, sampling: str, table: Table | None) -> Callable[..., Spans]:
+def _maker_of_spans(kind: str, sampling: str, table: Table | None) -> Callable[..., Spans]:
     if sampling not in ("events", "balanced"):
         return KeyframeSpans if kind == "boxes" else Spans
     if table is None:

@@ -11,14 +11,15 @@ import numpy as np
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
+from torchdali.core.plurals import counted
 from torchdali.datasets.video.scan import Listing
 from torchdali.labels.classes import as_label, number_classes
 from torchdali.labels.companions import Companions
+from torchdali.labels.frame_table import frame_table
 from torchdali.labels.label_table import Table
 from torchdali.labels.make_table import whole_videos
 from torchdali.labels.matching import match
-from torchdali.labels.parsing.frame_file import Reading, of_array
-from torchdali.labels.tracks import table_of_tracks
+from torchdali.labels.parsing.frame_file import ReadOptions, of_array
 from torchdali.media.video.names import video_name
 
 _SOURCE = "`labels`"
@@ -93,8 +94,8 @@ def _in_order(labels: Any, count: int) -> list[Any]:
     objects = list(labels)
     if len(objects) != count:
         raise ValueError(
-            f"There are {count} videos and {len(objects)} labels. Give one label a video, in the "
-            "same order, or a dict from video names to labels."
+            f"The dataset got {counted(count, 'video')} and {counted(len(objects), 'label')}. Give "
+            "one label a video, in the same order, or a dict from video names to labels."
         )
     return objects
 
@@ -108,9 +109,9 @@ def _as_table(names: list[str], objects: list[Any]) -> Table:
     if as_label(objects[0]) is not None:
         ids, classes, _ = number_classes(objects, None, None, None, blame)
         return whole_videos(_SOURCE, names, ids, classes)
-    reading = Reading(None, None, (), None, loose=False)
-    tracks = [
-        of_array(f"the labels of {name}", rows, reading)
+    options = ReadOptions(None, None, (), None, loose=False)
+    sequences = [
+        of_array(f"the labels of {name}", rows, options)
         for name, rows in zip(names, objects, strict=True)
     ]
-    return table_of_tracks(_SOURCE, names, tracks)
+    return frame_table(_SOURCE, names, sequences)

@@ -16,13 +16,14 @@ import numpy as np
 from torchdali.core.arguments import one_of
 from torchdali.core.errors import AnnotationError
 from torchdali.core.reports import report
-from torchdali.labels.annotations import Annotations, Ignored, Place, VideoOption
+from torchdali.labels.annotations import Annotations, Ignored, VideoOption
 from torchdali.labels.box_tracks import BoxTrack, with_boxes
 from torchdali.labels.classes import ClassList, Label
 from torchdali.labels.keyframes import enclosing
 from torchdali.labels.label_table import Table
 from torchdali.labels.parsing import text_file
-from torchdali.labels.parsing.objects import expected_form, finite, whole
+from torchdali.labels.parsing.columns import Place
+from torchdali.labels.parsing.fields import expected_form, finite, whole
 from torchdali.labels.parsing.xml_file import Element, elements
 
 _FORM = 'Export the annotations as "CVAT for video 1.1" or "CVAT for images 1.1".'
@@ -112,11 +113,11 @@ def cvat(
         remedy = f"Pass one of its attributes ({', '.join(sorted(attributes))}), or none."
         raise AnnotationError(found.source, cause, remedy=remedy)
     for track in tracks:
-        frames = np.unique(track.frames)
-        gaps = np.flatnonzero(np.diff(frames) > 1)
-        starts, lasts = frames[np.append(0, gaps + 1)], frames[np.append(gaps, -1)]
-        for start, last in zip(starts.tolist(), lasts.tolist(), strict=True):
-            found.add(track.task.video, start, last + 1, track.label, track.place)
+        frames = set(track.frames)
+        starts = sorted(frame for frame in frames if frame - 1 not in frames)
+        ends = sorted(frame + 1 for frame in frames if frame + 1 not in frames)
+        for start, end in zip(starts, ends, strict=True):
+            found.add(track.task.video, start, end, track.label, track.place)
     boxes = functools.partial(_box_tracks, found.source, tracks)
     return with_boxes(found.table("frames"), boxes, found.names(), found.ignore)
 

@@ -32,8 +32,7 @@ def parser_for(program, cases, data, default, comparison=()):
 
 
 def run_cases(cases, workload, arguments):
-    results = {}
-    record = {"machine": machine(), "results": results}
+    results, host = {}, machine()
     for name in arguments.only:
         print(f"== {name}", flush=True)
         for case in cases[name]:
@@ -42,8 +41,15 @@ def run_cases(cases, workload, arguments):
                 print(f"{title}: {median(runs):,.0f} a second", flush=True)
             results |= found
             if arguments.json:
-                arguments.json.write_text(json.dumps(record, indent=1) + "\n")
+                _write(arguments.json, host, results)
     return results
+
+
+def _write(file, host, results):
+    """With a line for each case."""
+    rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 3))
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(runs)}" for name, runs in rounded.items())
+    file.write_text(f'{{"machine": {json.dumps(host)},\n"results": {{\n{lines}\n}}}}\n')
 
 
 def in_own_process(case, workload, limit):

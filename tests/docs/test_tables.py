@@ -1,48 +1,47 @@
-"""What the manual's tables say, against the chart, each other and the package."""
+"""What the manual's tables say, against the stored benchmark runs and the package."""
 
 import inspect
+import json
 import operator
 import re
 from types import SimpleNamespace
 
-import pytest
 import torch
 
 import torchdali as td
-from benchmarks import chart
-from tests.docs._pages import PAGES, README, ROOT, Page
-
-BENCHMARKS = Page(chart.PAGE).text
-
-
-def test_the_chart_is_that_of_the_tables():
-    drawn = chart.CHART.read_text(encoding="utf-8")
-    assert drawn == chart.draw(BENCHMARKS), "run: python -m benchmarks.chart"
+from benchmarks.publish import __main__ as publish
+from benchmarks.publish import chart, tables
+from benchmarks.publish.figures import Run
+from tests.docs._pages import README, ROOT, Page
 
 
-def test_a_bar_is_as_long_as_its_rate_and_needs_one_row(monkeypatch):
-    table = "| set | case | clips/s |\n|-|-|-|\n| a | ours | 1,000 |\n| | theirs | 250 |\n"
-    monkeypatch.setattr(chart, "PANELS", {"title": {"one": "a | ours", "two": "a | theirs"}})
-    first, second = map(float, re.findall(r'<rect [^>]*width="(.*?)"', chart.draw(table)))
+def test_the_tables_and_the_chart_are_those_of_the_stored_runs():
+    runs, text = publish.stored_runs(), Page(publish.PAGE).text
+    assert text.count("| torchdali |") == 2
+    assert text == publish.page(text, *runs), "run: python -m benchmarks.publish"
+    assert publish.CHART.read_text(encoding="utf-8") == publish.picture(*runs)
+
+
+def test_a_row_has_medians_and_each_peers_best_setting_and_marks_one_that_is_ahead(tmp_path):
+    rates = {"a, torchdali": [900, 1234, 2000], "a, DALI (4)": [100], "a, DALI (8)": [2468]}
+    results = {name: [{"rate": one, "cores": 2} for one in own] for name, own in rates.items()}
+    machine = {"gpu": "GPU", "cpu": "Xeon", "cores": 4, "versions": {}}
+    (tmp_path / "run.json").write_text(json.dumps({"machine": machine, "results": results}))
+    peers = {"DALI": "DALI *", "torch": "torch"}
+    text = tables.table(Run(tmp_path / "run.json"), {"a": "A", "b": "B"}, peers, {})
+    assert text.splitlines()[-1] == "| A | 1,230 | 900 to 2,000 | 2.0 | **2,470** |  | 0.50 |"
+
+
+def test_a_bar_is_as_long_as_its_rate():
+    drawn = chart.draw({"title": {"ours": 1000, "theirs": 250}})
+    first, second = map(float, re.findall(r'<rect [^>]*width="(.*?)"', drawn))
     assert first == 4 * second
-    with pytest.raises(ValueError, match="2 rows"):
-        chart.rate_of("a |", table)
-
-
-def test_each_headline_rate_stands_once_in_the_docs():
-    text = "".join(page.text for page in PAGES if page is not README)
-    ours = [chart.rate_of(bars["torchdali"], BENCHMARKS) for bars in chart.PANELS.values()]
-    without_ranges = re.sub(r"[\d,]+ to [\d,]+", "", text)
-    numbers = re.findall(r"\d+(?:[,.]\d+)*", without_ranges)
-    assert {rate: numbers.count(rate) for rate in ours} == dict.fromkeys(ours, 1)
 
 
 def test_the_readme_has_current_rates():
-    rows = re.findall(r"^\| .*? \| ([\d,]+) \| ([\d.]+) \| ([\d,]*\d)", README.text, re.MULTILINE)
-    assert rows
-    for ours, cores, peer in rows:
-        assert re.search(rf"\| {ours} \|[^|]*\| {cores} \|", BENCHMARKS), ours
-        assert any("DALI" in row and rate == peer for row, rate in chart.rates(BENCHMARKS)), peer
+    speed = README.text.partition("## Speed")[2].partition("\n## ")[0]
+    rates = re.findall(r"\d+,\d{3}", speed)
+    assert rates and [one for one in rates if f" {one} |" not in Page(publish.PAGE).text] == []
 
 
 def test_what_the_migration_tables_advise_exists():

@@ -27,6 +27,10 @@ FILES = [
     encode(picture(3).convert("L")),
     encode(picture(4), "PNG"),
     encode(picture(5), "PNG", transparency=(10, 200, 30)),
+    encode(picture(6, 60, 50).convert("P"), "PNG"),
+    encode(picture(7, 50, 60).quantize(5), "PNG", transparency=2),
+    encode(picture(8, 60, 50).convert("L"), "PNG"),
+    encode(picture(9, 20, 30).convert("P"), "GIF"),
 ]
 MEAN, STD = (0.5, 0.4, 0.3), [0.2, 1, 0.25]
 EVERY_STEP = T.Compose(
@@ -128,6 +132,8 @@ def test_a_chance_next_to_the_draw_falls_on_torchs_side(make, offset):
         *(f"{F.__name__}:{name}" for name in ("resized_crop", "adjust_hue", "rgb_to_grayscale")),
         *(f"{F.__name__}:{name}" for name in ("to_tensor", "normalize", "get_dimensions")),
         *(f"{T.__name__}:{name}.forward" for name in ("RandomApply", "ColorJitter", "Normalize")),
+        "torchvision.transforms._functional_pil:get_dimensions",
+        "torchvision.transforms._functional_pil:hflip",
         "torch.nn:Module.__call__",
         "torchvision.transforms:ToTensor.__call__",
         "torchvision.transforms:ColorJitter.get_params",
@@ -187,6 +193,65 @@ def test_a_compose_makes_no_image_between_the_steps_that_it_knows(monkeypatch):
         monkeypatch.setattr(LazyCore, "hold", lambda *both: made.append(hold(*both)))
         assert recorded_of(T.Compose(EVERY_STEP.transforms[1:])(image))
     assert not made
+
+
+@pytest.mark.parametrize("name", ["convert", "copy"])
+def test_converting_rgb_to_rgb_calls_a_patched_method(name, monkeypatch):
+    original = getattr(Image.Image, name)
+    flipped = functools.wraps(original)(lambda *arguments: original(*arguments).transpose(1))
+    without = outcome(EVERY_STEP.transforms[0], 0)
+    monkeypatch.setattr(Image.Image, name, flipped)
+    ours = outcome(EVERY_STEP.transforms[0], 0, Recorder())
+    assert ours == outcome(EVERY_STEP.transforms[0], 0) != without
+
+
+def moved(mask, how=T.InterpolationMode.NEAREST):
+    return F.hflip(F.resized_crop(mask, 3, 2, 17, 15, [12, 40], how))
+
+
+@pytest.mark.parametrize("file", FILES[-4:], ids=["P", "transparent", "L", "GIF"])
+@pytest.mark.parametrize("how", [T.InterpolationMode.NEAREST, T.InterpolationMode.BICUBIC])
+@pytest.mark.parametrize("recolours", [False, True])
+def test_a_mask_keeps_its_values_and_its_palette(file, how, recolours):
+    def transform(mask):
+        if recolours and mask.mode == "P":
+            mask.load()
+            mask.palette.getcolor(mask.getpalette() and (1, 2, 3), mask.copy())
+        result = moved(mask, how)
+        assert result.palette is None or result.palette is not mask.palette
+        return result
+
+    ours = outcome(transform, 0, Recorder(), file, replays=True)
+    assert ours == outcome(transform, 0, None, file) and ours[0][2] == (40, 12)
+
+
+def test_a_mask_that_is_not_yet_loaded_takes_the_shortcuts(monkeypatch):
+    for name in ("crop", "resize", "transpose"):
+        monkeypatch.setattr(LazyCore, name, None)
+    with recording(Recorder()):
+        masks = [moved(Image.open(io.BytesIO(file))) for file in FILES[-4:-1]]
+    assert all(recorded_of(mask).source.is_encoded for mask in masks)
+
+
+@pytest.mark.parametrize("box", [(0, 0, -1, 5), (0, 0, 5, -1), (0, 0, 0, 0), (1, 1, 5, 5)])
+def test_a_bad_box_is_refused_before_a_cut_file_is(box):
+    def transform(mask):
+        return F.resized_crop(mask, *box, [9, 9])
+
+    cut = FILES[-4][:-100]
+    assert outcome(transform, 0, Recorder(), cut) == outcome(transform, 0, None, cut)
+
+
+def test_a_crop_keeps_to_the_limit_on_pixels(monkeypatch):
+    def transform(image):
+        monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+        try:
+            return moved(image.convert("RGB"))
+        finally:
+            monkeypatch.undo()
+
+    ours = outcome(transform, 0, Recorder())
+    assert ours == outcome(transform, 0) and "DecompressionBombError" in ours[0]
 
 
 def test_a_step_that_does_nothing_gives_the_very_image():

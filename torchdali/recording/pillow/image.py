@@ -69,18 +69,19 @@ def make_real(image: Any, call: str | None = None) -> None:
                 note_real(core.value.recorded.source, call)
             state["_im"] = core.real()
         _read_header(state)
-        for name in ("unread_info", "unread_attributes", "jpeg", "png_file"):
+        for name in ("unread_info", "jpeg", "png_file"):
             state.pop(name, None)
         image.__class__ = kind.plain
 
 
 def _read_header(state: dict[str, Any]) -> None:
-    """Pillow's parsing of a JPEG costs as much as all the rest, so it waits until it is needed."""
+    """Pillow's parsing of a file costs as much as all the rest, so it waits until it is needed."""
     if (read := state.get("unread_info")) and "info" not in state:
         state["info"] = read()
     if read := state.get("unread_attributes"):
         for name, attribute in read().items():
             state.setdefault(name, attribute)
+        state.pop("unread_attributes", None)
 
 
 def _lazily(name: str, takes: Callable[..., bool] | None = None) -> Any:
@@ -110,6 +111,10 @@ def _lazily_onto(name: str) -> Any:
         getattr(Image.Image, name)(self, *arguments, **options)
 
     return method
+
+
+def _is_pillows(name: str) -> bool:
+    return getattr(getattr(Image.Image, name), "__globals__", None) is vars(Image)
 
 
 # These keep the lazy core from code that may pass it on to C.
@@ -179,7 +184,16 @@ class LazyImage(Image.Image, Lazy, metaclass=StandIn):
         make_real(self)
         return self.__reduce_ex__(protocol)
 
-    convert = _lazily("convert", _is_plain_conversion)
+    @functools.wraps(Image.Image.convert)
+    def convert(self, *arguments: Any, **options: Any) -> Any:
+        """Nearly every sample begins by converting RGB to RGB, for which Pillow only copies."""
+        if arguments == ("RGB",) and not options and _is_pillows("convert") and _is_pillows("copy"):
+            value = value_of(self)
+            if value and value.recorded and value.mode == "RGB":
+                return with_value(self, value)
+        return self._convert(*arguments, **options)
+
+    _convert = _lazily("convert", _is_plain_conversion)
     copy = __copy__ = _lazily("copy")
     crop = _lazily("crop")
     filter = _lazily("filter", _is_pillows_filter)
@@ -213,11 +227,13 @@ def derived(result: Any, parent: Image.Image) -> Any:
 def with_value(parent: Image.Image | None, value: Value) -> LazyImage:
     """An image of that value, with the parent's `info` and palette."""
     core, inherited = LazyCore(value), {} if parent is None else vars(parent)
-    if value.mode == "P" or inherited.get("info"):
+    palette = inherited.get("palette") if value.mode == "P" else None
+    if inherited.get("info") or (value.mode == "P" and not palette):
         return derived(exposed(parent)._new(core), parent)  # type: ignore[arg-type]
-    # With nothing to copy, this takes a third of the time.
+    # With no `info` to copy, this takes a third of the time.
     image = object.__new__(LazyImage)
     state = image.__dict__ = dict(_BLANK, _im=core, _mode=value.mode, _size=value.size)
+    state["palette"] = palette and palette.copy()
     if "unread_info" in inherited and "info" not in inherited:
         state["unread_info"] = inherited["unread_info"]
     else:
@@ -231,9 +247,10 @@ def value_of(image: Any) -> Value | None:
 
 
 def loaded_value(image: Any) -> Value | None:
-    """That of a lazy image, unless asking for it would read a file."""
-    core = vars(image)["_im"] if isinstance(image, LazyImage) else None
-    return core.value if type(core) is LazyCore else None
+    """That of a lazy image, unless `load` has yet to read a file or to apply a palette."""
+    if not isinstance(image, LazyImage) or (image.palette and image.palette.dirty):
+        return None
+    return core.value if type(core := vars(image)["_im"]) is LazyCore else None
 
 
 def lazy_image(recorded: Recorded) -> Image.Image:

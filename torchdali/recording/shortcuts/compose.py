@@ -16,7 +16,11 @@ from torchvision.transforms import functional, transforms
 from torchdali.pipeline.ops import Code
 from torchdali.recording.shortcuts.dice import CROP_BOX_SKIPS, Dice, as_float32, is_range, own_dice
 from torchdali.recording.shortcuts.draft import Draft
-from torchdali.recording.shortcuts.functions import ENHANCING_SKIPS, RESIZED_CROP_SKIPS
+from torchdali.recording.shortcuts.functions import (
+    ENHANCING_SKIPS,
+    MEASURING_SKIPS,
+    RESIZED_CROP_SKIPS,
+)
 from torchdali.recording.shortcuts.guard import guard, shortcut
 
 # It gives False, before it has drawn anything, where the transform itself has to be called.
@@ -122,7 +126,7 @@ def _jitter(transform: Any, draft: Draft, dice: Dice) -> bool:
 
 @_step_of(
     transforms.RandomGrayscale,
-    "torch.rand functional.get_dimensions functional.rgb_to_grayscale on_pil.to_grayscale "
+    f"torch.rand {MEASURING_SKIPS} functional.rgb_to_grayscale on_pil.to_grayscale "
     "Image.Image.convert",
 )
 def _maybe_grey(transform: Any, draft: Draft, dice: Dice) -> bool:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
+from PIL import Image
 from torchvision.transforms import functional
 from torchvision.transforms.functional import InterpolationMode, pil_modes_mapping
 
 from torchdali.pipeline import cpu
-from torchdali.pipeline.limits import can_run
+from torchdali.pipeline.limits import can_run, has_runnable_size
 from torchdali.pipeline.ops import Code, Row
 from torchdali.recording.pillow import calls
-from torchdali.recording.pillow.image import loaded_value, with_value
+from torchdali.recording.pillow.image import LazyImage, loaded_value, with_value
 from torchdali.recording.pillow.value import FORMS, STYLES, TO_GREY, Core, image_of
 from torchdali.recording.recorded import Recorded
 from torchdali.recording.recorder import recording
@@ -22,9 +24,13 @@ from torchdali.recording.tensors.planes import tensor_form
 from torchdali.recording.tensors.tensor import REFUSALS
 
 _FORM, _STYLE, _OF_FLOATS = FORMS["RGB"], STYLES["RGB"], tensor_form(torch.float32, 3)
-_FLIP = Row(Code.FLIP_X, _STYLE)
+_FLIPS = {mode: Row(Code.FLIP_X, STYLES[mode]) for mode in ("RGB", "L", "P")}
 _TO_FLOATS = Row(Code.DIVIDE, _STYLE._replace(dtype=torch.float32), (255, 255, 255))
-_RESIZE_STYLES = {how: calls.style_of("RGB", number) for how, number in pil_modes_mapping.items()}
+_RESIZE_STYLES = {  # Pillow never blends a palette's indices
+    (mode, how): calls.style_of(mode, 0 if mode == "P" else number)
+    for mode in _FLIPS
+    for how, number in pil_modes_mapping.items()
+}
 _MAX_ASPECT = 64  # some releases of Pillow resize a far narrower image in two steps
 
 
@@ -33,7 +39,8 @@ class Draft:
 
     Each method that is named like one of torchvision's functions adds that function's rows, and
     says whether it could. That takes a lazy RGB image, and plain arguments for which torchvision
-    and Pillow would check and change nothing. `call` always works.
+    and Pillow would check and change nothing. Those that only move pixels also take a mask, of mode
+    L or P. `call` always works.
     """
 
     __slots__ = "_height", "_input", "_is_image", "_keeps_info", "_rows", "_value", "_width"
@@ -43,13 +50,20 @@ class Draft:
 
     def _begin(self, start: Any) -> None:
         value = loaded_value(start)
-        if value is not None and value.mode == "RGB" and value.can_go_on():
+        if value is not None and value.mode in _FLIPS and value.can_go_on():
             self._value, (self._width, self._height) = value, value.size
             self._is_image = self._keeps_info = True
         else:
             self._is_image = False
         self._input = start
         self._rows: list[Row] = []  # if there are any and it is no image, it is a tensor
+
+    def _load(self) -> bool:
+        """Reads an opened file, for a call that would begin so. True if there is an image then."""
+        if not (self._is_image or self._rows) and isinstance(self._input, LazyImage):
+            if self._input.value is not None:
+                self._begin(self._input)
+        return self._is_image
 
     def call(self, function: Function, *arguments: Any, **options: Any) -> None:
         self._begin(function(self.result(), *arguments, **options))
@@ -64,44 +78,49 @@ class Draft:
             value.is_shared = True
             return lazy_tensor(Recorded(source, every_row, _OF_FLOATS, self._height, self._width))
 
+        form = FORMS[value.mode]
+
         def replayed(core: Core) -> Core:
             with recording(None):
-                return cpu.run(image_of(core), rows, _FORM).im
+                return cpu.run(image_of(core), rows, form).im
 
-        recorded = Recorded(source, every_row, _FORM, self._height, self._width)
-        after = value.followed_by(recorded, replayed, "RGB")
+        recorded = Recorded(source, every_row, form, self._height, self._width)
+        after = value.followed_by(recorded, replayed, value.mode)
         return with_value(self._input if self._keeps_info else None, after)
 
     def get_dimensions(self) -> Any:
         if self._is_image or self._rows:
-            return 3, self._height, self._width
+            return FORMS[self._value.mode].channels, self._height, self._width
         return functional.get_dimensions(self._input)
 
     def resized_crop(
         self, top: Any, left: Any, height: Any, width: Any, size: Any, how: Any, antialias: Any
     ) -> bool:
-        if not self._is_image or type(how) is not InterpolationMode or antialias is False:
+        if type(how) is not InterpolationMode or antialias is False:
             return False
         if type(size) not in (tuple, list) or len(size) != 2:
             return False
         box, size = (height, width), tuple(size)
         if {*map(type, (top, left, *box, *size))} != {int}:
             return False
-        if box == size or height > _MAX_ASPECT * width:
+        if box == size or not 0 < height <= _MAX_ASPECT * width or not self._load():
+            return False
+        if not (0 <= top <= self._height - height and 0 <= left <= self._width - width):
+            return False
+        if not has_runnable_size(*size) or height * width > (Image.MAX_IMAGE_PIXELS or math.inf):
             return False
         if not self._rows and calls.is_cropped_at_once(self._value, height * width):
             return False
-        crop = Row(Code.CROP, _STYLE, (top, left), box)
-        resize = Row(Code.RESIZE, _RESIZE_STYLES[how], (1,), size)
-        if not (can_run(crop, _FORM, self._height, self._width) and can_run(resize, _FORM, *box)):
-            return False
-        self._rows += (resize,) if box == (self._height, self._width) else (crop, resize)
+        mode = self._value.mode
+        if box != (self._height, self._width):
+            self._rows.append(Row(Code.CROP, STYLES[mode], (top, left), box))
+        self._rows.append(Row(Code.RESIZE, _RESIZE_STYLES[mode, how], (1,), size))
         self._height, self._width = size
         return True
 
     def hflip(self) -> bool:
-        if self._is_image:
-            self._rows.append(_FLIP)
+        if self._load():
+            self._rows.append(_FLIPS[self._value.mode])
         return self._is_image
 
     def adjust(self, code: Code, factor: float) -> bool:
@@ -123,11 +142,14 @@ class Draft:
 
     def _can_turn_grey(self) -> bool:
         """Pillow would also convert a transparent colour."""
-        return self._is_image and "transparency" not in vars(self._input).get("info", ())
+        return self._is_rgb() and "transparency" not in vars(self._input).get("info", ())
+
+    def _is_rgb(self) -> bool:
+        return self._is_image and self._value.mode == "RGB"
 
     def to_tensor(self) -> bool:
         """Where the default dtype is float32."""
-        if not self._is_image or self._height == 1 or self._width == 1:
+        if not self._is_rgb() or self._height == 1 or self._width == 1:
             return False
         self._rows.append(_TO_FLOATS)
         self._is_image = False

@@ -5,15 +5,14 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from torchvision.transforms import functional
-
 from torchdali.pipeline.ops import Code
 from torchdali.recording.shortcuts.dice import CROP_BOX_SKIPS, as_float32, is_range, own_dice
 from torchdali.recording.shortcuts.draft import Draft
 from torchdali.recording.shortcuts.guard import shortcut
 
+MEASURING_SKIPS = "functional.get_dimensions on_pil.get_dimensions"
 RESIZED_CROP_SKIPS = (
-    "functional.crop functional.resize functional.get_dimensions on_pil.crop on_pil.resize "
+    f"functional.crop functional.resize {MEASURING_SKIPS} on_pil.crop on_pil.resize "
     "functional._compute_resized_output_size Image.Image.crop Image.Image.resize"
 )
 ENHANCING_SKIPS = (
@@ -23,11 +22,11 @@ ENHANCING_SKIPS = (
 )
 
 
-@shortcut("transforms.RandomResizedCrop.get_params", CROP_BOX_SKIPS)
+@shortcut("transforms.RandomResizedCrop.get_params", f"{CROP_BOX_SKIPS} {MEASURING_SKIPS}")
 def _crop_box(image: Any, scale: Any, ratio: Any) -> Any:
     if not ((dice := own_dice()).are_fair() and is_range(ratio)):
         return NotImplemented
-    _, height, width = functional.get_dimensions(image)
+    _, height, width = Draft(image).get_dimensions()
     return dice.crop_box(height, width, scale, ratio)
 
 
@@ -37,6 +36,7 @@ def _resized_crop(image: Any, *arguments: Any) -> Any:
     return draft.result() if draft.resized_crop(*arguments) else NotImplemented
 
 
+@shortcut("functional.hflip", "on_pil.hflip Image.Image.transpose")
 @shortcut("on_pil.hflip", "Image.Image.transpose")
 def _flip(image: Any) -> Any:
     draft = Draft(image)

@@ -1,12 +1,13 @@
 """A PNG that is opened while recording stays encoded, in its own mode and with Pillow's values."""
 
 import io
+import itertools
 import zlib
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 from torch.utils import data as torch_data
 from torchvision import transforms as v1
 from torchvision.io import decode_image
@@ -104,6 +105,63 @@ def test_what_follows_the_data_is_read_on_loading(after, piece):
         return found, described(ImageOps.exif_transpose(image))
 
     assert assert_as_pillow(look)[0][1] == {}
+
+
+def attributes_of(image):
+    """Every one that Pillow's own image has, in a form that can be compared."""
+    names = sorted(vars(PngImagePlugin.PngImageFile(io.BytesIO(write(SIZE, 3)))).keys() - {"_im"})
+    found = {name: getattr(image, name) for name in names}
+    found["palette"] = image.palette and dict(vars(image.palette))
+    found["png"] = image.png and (image.png.fp is image.fp, image.png.im_tile)
+    return {name: one.closed if hasattr(one, "closed") else one for name, one in found.items()}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("by_path", [False, True])
+@pytest.mark.parametrize("steps", ["look load look", "load look", "look verify", "verify", "text"])
+def test_a_file_of_only_pixels_has_pillows_attributes(tmp_path, kind, by_path, steps):
+    (path := tmp_path / "a.png").write_bytes(write(SIZE, *kind, piece=900))
+
+    def run():
+        with open(path, "rb") as file, Image.open(path if by_path else file) as image:
+            do = {"look": lambda: attributes_of(image), "load": lambda: bool(image.load())}
+            do |= {"verify": image.verify, "text": lambda: image.text}
+            return [file.tell(), *((do[step](), file.tell()) for step in steps.split())]
+
+    assert len(assert_as_pillow(run)) == 1 + len(steps.split())
+
+
+def test_pillow_does_not_parse_a_file_of_only_pixels(monkeypatch):
+    data = write(SIZE, 3)
+    with recording(Recorder()), monkeypatch.context() as patch:
+        patch.setattr(PngImagePlugin, "PngStream", None)
+        mask = ImageOps.mirror(opened(data))
+    assert described(mask) == described(ImageOps.mirror(opened(data)))
+
+
+def damaged_starts():
+    """Each byte before the data is changed, with the CRCs left wrong and then put right."""
+    sound = encode(picture(0, *SIZE).quantize(3), "PNG")
+    for at, value in itertools.product(range(sound.index(b"IDAT") + 4), (0, 1, 2, 3, 8, 255)):
+        yield (data := sound[:at] + bytes([value]) + sound[at + 1 :])
+        yield data[:8] + chunk(data[12:16], data[16:29]) + data[33:]
+    end = sound.index(b"IDAT") - 4
+    for length in (0, 1, 4, 768, 771):
+        yield sound[:33] + chunk(b"PLTE", bytes(length)) + sound[end:]
+    yield from (sound[:length] for length in range(8, end + 9))
+
+
+@pytest.mark.parametrize("tolerant", [False, True])
+def test_a_damaged_start_fails_in_the_call_in_which_pillow_does(tolerant, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", tolerant)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10_000)
+
+    def opening(data):
+        return (image := opened(data)).mode, image.size, image.info
+
+    for data in damaged_starts():
+        assert_as_pillow(lambda data=data: opening(data))
+        assert_as_pillow(lambda data=data: described(opened(data).copy()))
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from PIL import (
     GifImagePlugin,
     Image,
     ImageFile,
+    ImagePalette,
     JpegImagePlugin,
     PngImagePlugin,
     PpmImagePlugin,
@@ -30,11 +31,17 @@ from torchdali.io.cached_files import MAX_READ_BYTES
 from torchdali.media.image import jpeg_limits
 from torchdali.media.image.gpu_formats import Header, gpu_header
 from torchdali.media.image.pixels import format_of
-from torchdali.media.image.png_header import PngHeader
+from torchdali.media.image.png_header import (
+    START_BYTES,
+    PngHeader,
+    bare_palette,
+    mode_and_size,
+    png_header,
+)
 from torchdali.recording.arena import Arena, Bytes
 from torchdali.recording.pillow.core import LazyCore
 from torchdali.recording.pillow.image import LazyImage, make_real
-from torchdali.recording.pillow.png import Png, is_for_gpu, load_all_but_pixels
+from torchdali.recording.pillow.png import Png, is_for_gpu, load_all_but_pixels, load_bare
 from torchdali.recording.pillow.value import TO_GREY, of_decoded, of_other_mode, of_source
 from torchdali.recording.recorded import FileSource, Source
 from torchdali.recording.recorder import current_recorder, note_decoded, recording
@@ -70,6 +77,10 @@ class _Jpeg(FileSource):
             self._attributes = dict(vars(self._undecoded))
         return self._attributes
 
+    @property
+    def tile(self) -> list[Any]:
+        return self.attributes()["tile"]
+
     def info(self) -> dict[Any, Any]:
         return self.attributes()["info"].copy()
 
@@ -98,16 +109,16 @@ class LazyFile(LazyImage):
             is_open = self.fp is not None and not getattr(self.fp, "closed", False)
             if is_open and self.jpeg and self._is_as_opened(self.jpeg):
                 self._take_jpeg(self.jpeg)
-            elif is_open and self.png_file and (header := self.png_file.header_for(self)):
-                self._take_png(self.png_file, header)
+            elif is_open and self.png_file and self._is_as_opened(self.png_file):
+                self._take_png(self.png_file)
             else:
                 self._decode()
         return super().load()
 
-    def _is_as_opened(self, jpeg: _Jpeg) -> bool:
+    def _is_as_opened(self, file: _Jpeg | Png) -> bool:
         """`draft` changes what is decoded."""
-        has_other_tile = "tile" in vars(self) and self.tile != jpeg.attributes()["tile"]
-        return (self.mode, self.size) == jpeg.header[:2] and not has_other_tile
+        has_other_tile = "tile" in vars(self) and self.tile != file.tile
+        return (self.mode, self.size) == file.header[:2] and not has_other_tile
 
     def _take_jpeg(self, jpeg: _Jpeg) -> None:
         """Leaves the image and its file as decoding would."""
@@ -123,16 +134,17 @@ class LazyFile(LazyImage):
             self.fp.seek(min(blocks * ImageFile.MAXBLOCK, jpeg.content.size))
         self._let_go_of_file()
 
-    def _take_png(self, file: Png, header: PngHeader) -> None:
+    def _take_png(self, file: Png) -> None:
         """Likewise."""
-        lazy_class = type(self)
-        make_real(self)
+        lazy_class, is_parsed = type(self), "png" in vars(self)
+        if is_parsed:
+            make_real(self)
         self._im = Image.core.new(self.mode, (1, 1))
         try:
-            load_all_but_pixels(self, header)
+            (load_all_but_pixels if is_parsed else load_bare)(self, file.header)
         finally:
             palette = self._im.crop((0, 0, 1, 1))  # some releases have put a whole core there
-            self._im, self.__class__ = LazyCore(file.value(header, palette)), lazy_class
+            self._im, self.__class__ = LazyCore(file.value(palette)), lazy_class
         self._let_go_of_file()
 
     def _let_go_of_file(self) -> None:
@@ -188,6 +200,14 @@ def _open(factory: Callable[..., Any], file: IO[bytes], filename: Any) -> Image.
     return image
 
 
+def _unparsed(plain: Any, file: IO[bytes], filename: Any, header: Header | PngHeader) -> Any:
+    """An opened image that still lacks most attributes. The caller says where they come from."""
+    image = object.__new__(_lazy_class(plain))
+    vars(image).update(_BEFORE_PARSING, _mode=header.mode, _size=header.size)
+    image.fp, image.filename, image.readonly = file, filename, 1
+    return image
+
+
 def _open_jpeg(factory: Callable[..., Any], file: IO[bytes], filename: Any) -> Image.Image:
     arena = recorder.arena if (recorder := current_recorder()) else None
     content = _content_of(file, arena)
@@ -200,25 +220,45 @@ def _open_jpeg(factory: Callable[..., Any], file: IO[bytes], filename: Any) -> I
         image: Any = _open(factory, file, filename)
     else:
         file.seek(jpeg.header.scan)
-        image = object.__new__(_lazy_class(JpegImagePlugin.JpegImageFile))
-        vars(image).update(_BEFORE_PARSING, _mode=jpeg.header.mode, _size=jpeg.header.size)
-        image.fp, image.filename, image.readonly = file, filename, 1
+        image = _unparsed(JpegImagePlugin.JpegImageFile, file, filename, jpeg.header)
         image.unread_info, image.unread_attributes = jpeg.info, jpeg.attributes
     image.jpeg = jpeg
     return image
 
 
 def _open_png(factory: Callable[..., Any], file: IO[bytes], filename: Any) -> Image.Image:
-    image: Any = _open(factory, file, filename)
-    if is_for_gpu(image):
-        arena = recorder.arena if (recorder := current_recorder()) else None
-        position = file.tell()
+    png = _png_of(file, filename)
+    palette = bare_palette(png.content.data, png.header) if png else None
+    if png is None or palette is None:
         file.seek(0)
-        image.png_file = Png(_content_of(file, arena), _name(file, filename), image.tile)
-        file.seek(position)
-        if arena:
-            arena.lend_to(image.png_file)
+        image: Any = _open(factory, file, filename)
+        if png:
+            png.tile = list(image.tile)
+    else:
+        file.seek(png.header.data_start)
+        image = _unparsed(factory, file, filename, png.header)
+        image.unread_attributes = functools.partial(png.attributes, file)
+        vars(image).update(info={}, _fp=file)
+        if png.header.mode == "P":
+            image.palette = ImagePalette.raw("RGB", palette)
+    image.png_file = png
     return image
+
+
+def _png_of(file: IO[bytes], filename: Any) -> Png | None:
+    """None if Pillow is to decode it."""
+    if not (found := mode_and_size(file.read(START_BYTES))) or not is_for_gpu(*found):
+        return None
+    file.seek(0)
+    # The GPU gets a copy of a file in any other mode.
+    recorder = current_recorder() if found[0] in ("RGB", "L") else None
+    arena = recorder.arena if recorder else None
+    content = _content_of(file, arena)
+    header = png_header(content.data)
+    png = Png(content, header, _name(file, filename)) if header else None
+    if png and arena:
+        arena.lend_to(png)
+    return png
 
 
 _OPENERS: dict[Any, Callable[..., Image.Image]] = {

@@ -7,17 +7,19 @@ palette image it gets a copy of the file in which each index is its own grey.
 from __future__ import annotations
 
 import io
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from torchdali.media.image.png_header import PngHeader, png_header, with_indices_as_grey
+from torchdali.media.image.png_header import PngHeader, with_indices_as_grey
 from torchdali.recording.arena import Bytes
+from torchdali.recording.pillow.image import exposed
 from torchdali.recording.pillow.value import (
     FORMS,
     TO_GREY,
     Core,
+    Size,
     Value,
     of_other_mode,
     of_source,
@@ -26,34 +28,38 @@ from torchdali.recording.pillow.value import (
 from torchdali.recording.recorded import FileSource, Recorded, Source, converted_file
 
 _MODES = "RGB", "L", "P", "RGBA", "LA", "1"  # but not 16-bit grey, which converting would clip
-# Pillow decodes a smaller image in about the time that parsing its file once more would take.
+# Pillow decodes a smaller image in about the time that making it lazy would take.
 FEWEST_PIXELS = 2048
 
 
-def is_for_gpu(image: Image.Image) -> bool:
-    """For a PNG that has just been opened."""
-    return image.mode in _MODES and image.width * image.height >= FEWEST_PIXELS
+def is_for_gpu(mode: str, size: Size) -> bool:
+    return mode in _MODES and size[0] * size[1] >= FEWEST_PIXELS
 
 
 class Png(FileSource):
-    """This is the file of an image that Pillow has opened and not yet decoded."""
+    """This is a PNG that looks whole."""
 
-    def __init__(self, content: Bytes, name: str, tile: list[Any]) -> None:
+    def __init__(self, content: Bytes, header: PngHeader, name: str) -> None:
         super().__init__(content, name)
-        self._tile = list(tile)
+        self.header = header
+        self.tile: list[Any] | None = None  # once Pillow has parsed it
 
     def decode(self) -> Image.Image:
-        image = PngImagePlugin.PngImageFile(io.BytesIO(self.file_bytes()))
+        image = self._parsed()
         image.load()
         return image
 
-    def header_for(self, image: Any) -> PngHeader | None:
-        """None if the file does not look whole, or the image was changed since it was opened."""
-        header = png_header(self.content.data)
-        is_as_opened = header and (image.mode, image.size) == header[:2]
-        return header if is_as_opened and image.tile == self._tile else None
+    def attributes(self, file: IO[bytes]) -> dict[str, Any]:
+        """Those that Pillow would have given the image on opening it from that file."""
+        image: Any = self._parsed()
+        image.png.fp, self.tile = file, list(image.tile)
+        return vars(image)
 
-    def value(self, header: PngHeader, palette: Core) -> Value:
+    def _parsed(self) -> Image.Image:
+        return PngImagePlugin.PngImageFile(io.BytesIO(self.file_bytes()))
+
+    def value(self, palette: Core) -> Value:
+        header = self.header
         mode, size = header[:2]
         if mode in ("RGB", "L"):
             return of_source(self, mode, size, TO_GREY if mode == "L" else ())
@@ -61,7 +67,7 @@ class Png(FileSource):
             as_rgb = Source(np.frombuffer(self.file_bytes(), np.uint8), self.name)
             return of_other_mode(self, as_rgb, mode, size)
         grey = with_indices_as_grey(self.content.data, header)
-        source = _Indices(np.frombuffer(grey, np.uint8), self.name, [])
+        source = _Indices(np.frombuffer(grey, np.uint8), header, self.name)
         recorded = Recorded(source, TO_GREY, FORMS["P"], size[1], size[0])
         return Value(mode, size, lambda: with_palette(source.image.im, palette), recorded, palette)
 
@@ -80,3 +86,13 @@ def load_all_but_pixels(image: Any, header: PngHeader) -> None:
     image.load_prepare()
     image.fp.seek(header.data_end - header.first_piece)  # `load_end` skips a piece of that length
     image.load_end()
+
+
+def load_bare(image: Any, header: PngHeader) -> None:
+    """The same for a file that has nothing after its data, and that Pillow has not parsed."""
+    vars(image).update(tile=[], png=None, _text={})
+    image.readonly = 0
+    if header.mode == "P":
+        Image.Image.load(exposed(image))
+    if not vars(image)["_exclusive_fp"]:
+        image.fp.seek(header.chunks[-1][1] + 8)

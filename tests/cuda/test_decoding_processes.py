@@ -171,6 +171,23 @@ def test_images_that_fill_or_exceed_a_block(kernel_device, here, monkeypatch):
     assert not here
 
 
+def test_webps_that_fill_or_exceed_a_block(kernel_device, here):
+    rows = BLOCK_BYTES // 3 // 2048
+    bands = [picture(height, 8, 16).resize((2048, height), 0) for height in (3, rows + 1, 5, rows)]
+    files = [encode(band, "WEBP", method=0) for band in bands]
+    dataset = Deferring(files, T.Compose([T.Resize((9, 9), 0), T.PILToTensor()]))
+    theirs = [dataset.transform.transform(Image.open(io.BytesIO(file))) for file in files]
+    assert_same(load_all(dataset, kernel_device)[0], theirs)
+    assert not here
+
+
+def test_tiffs_from_paths_whether_or_not_they_are_read_at_once(tmp_path, kernel_device, here):
+    files = [made(kind, at) for at, kind in enumerate(KINDS) if kind[0] == "TIFF"]
+    files.append(files[-2] + bytes(5 << 20))
+    assert_as_pillow(written(tmp_path, files), kernel_device)
+    assert not here
+
+
 def test_a_block_shrinks_again_after_a_large_image(kernel_device, here):
     assert_as_pillow([encode(picture(0, 1024, BLOCK_BYTES // 4096 + 1), "BMP")], kernel_device)
     sizes = {os.fstat(one._memory).st_size for one in process_pool.pool()._all}

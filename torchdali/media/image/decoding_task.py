@@ -15,9 +15,12 @@ from typing import IO, Any, NamedTuple
 from PIL import Image
 
 from torchdali.media.decoding_process import BLOCK_BYTES, Parent
-from torchdali.media.image import jpeg_limits, pillow_setup, pixels
+from torchdali.media.image import jpeg_limits, pillow_setup, pixels, webp
 
 _ALIGNMENT = 256
+# A TIFF is read at once, or else libtiff maps the file and takes a page fault for every 64 KB, and
+# Pillow makes dozens of system calls for the tags. A large one may have many pages that go unused.
+_TIFF_STARTS, _MOST_READ_AT_ONCE = (b"II", b"MM"), 4 << 20
 
 # A file's bytes, its path, or the path, offset and size of a part of another file.
 Source = bytes | bytearray | pickle.PickleBuffer | str | tuple[str, int, int]
@@ -77,6 +80,11 @@ class ImageTask(NamedTuple):
         with warnings.catch_warnings(record=True) as caught, self._open(parent, source) as file:
             warnings.simplefilter("always")
             prefix = file.read(pillow_setup.PREFIX_BYTES)
+            if "WEBP" in formats and (still := webp.read_bare(prefix, file)):
+                if offset and offset + still.byte_count > BLOCK_BYTES:
+                    return None
+                if still.decode_to(parent.room(offset, still.byte_count)):
+                    return Picture(offset, *still.size, webp.PIXEL_BYTES, "WEBP", False, prefix)
             with Image.open(file, formats=formats) as image:
                 most = pixels.PIXEL_BYTES.get(image.mode, 4) * image.width * image.height
                 if offset and offset + most > BLOCK_BYTES:
@@ -111,7 +119,11 @@ class ImageTask(NamedTuple):
         ):
             raise OSError(path)
         if isinstance(source, str):
-            return open(path, "rb")
+            buffered = open(path, "rb")
+            if status.st_size > _MOST_READ_AT_ONCE or buffered.peek()[:2] not in _TIFF_STARTS:
+                return buffered
+            with buffered:
+                return io.BytesIO(os.pread(buffered.fileno(), status.st_size, 0))
         with open(path, "rb", buffering=0) as file:
             data = os.pread(file.fileno(), source[2], source[1])
         if len(data) < source[2]:

@@ -18,6 +18,7 @@ from torchvision.transforms import v2
 
 import torchdali as td
 from tests.helpers import Deferring, as_is, assert_as_torch, assert_same, picture, small, unzip
+from torchdali.loader.workers.pool import WorkerBatches
 
 CROP = v1.Compose([v1.CenterCrop(4), v1.PILToTensor()])
 
@@ -119,6 +120,42 @@ def test_epochs_that_are_cut_short_get_torchs_indices(numbered, kernel_device, n
 
     ours, theirs = both(script, kernel_device)
     assert ours == theirs
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("own cycle", {"num_workers": 1}),
+        ("own cycle", {"num_workers": 2, "prefetch_factor": 1}),
+        ("own list iterator", {"num_workers": 2, "persistent_workers": True}),
+        ("a generator that counts", {"num_workers": 2, "persistent_workers": True}),
+        ("so many of a cycle", {"num_workers": 1, "prefetch_factor": 5}),
+        ("batches that go on", {"num_workers": 2, "persistent_workers": True}),
+    ],
+)
+def test_worker_processes_take_no_more_indices_than_torchs(numbered, kernel_device, name, options):
+    numbered.target_transform = lambda label: label + 100 * data.get_worker_info().id
+
+    def script(make):
+        loader = make(numbered, worker_init_fn=int, **options, **SAMPLERS[name]())
+        return [
+            [labels.tolist() for _, labels in itertools.islice(loader, steps)]
+            for steps in (1, 9, 23, 4)
+        ]
+
+    ours, theirs = both(script, kernel_device)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize(("workers", "factor", "taken"), [(1, 1, 1), (1, 2, 2), (2, 2, 3)])
+def test_the_gpu_works_ahead_within_the_workers_share(
+    numbered, kernel_device, monkeypatch, workers, factor, taken
+):
+    fetched, fetch = [], WorkerBatches.__next__
+    monkeypatch.setattr(WorkerBatches, "__next__", lambda self: fetched.append(0) or fetch(self))
+    options = {"num_workers": workers, "prefetch_factor": factor, "worker_init_fn": int}
+    next(iter(td.DataLoader(numbered, device=kernel_device, **options, **SAMPLERS["own cycle"]())))
+    assert len(fetched) == taken
 
 
 @pytest.mark.parametrize(

@@ -218,7 +218,7 @@ class _EpochRun:
         plan, queue = self._plan, self._queue
         if not self._source.may_work_ahead:
             return False
-        if not plan.works_ahead or queue is None or plan.workers or queue.is_at_hand():
+        if not plan.works_ahead or queue is None or queue.spare or queue.is_at_hand():
             return plan.works_ahead
         self._held_back += 1
         if self._held_back == _OFTEN and not plan.sampler_window:
@@ -258,7 +258,9 @@ class _EpochRun:
         is_first, self._has_started = not self._has_started, True
         if not self._plan.workers or (is_first and (epoch.resumes or epoch.reset_dataset)):
             self._persistent.discard()
-        self._queue = TaskQueue(self._tasks, position) if self._tasks else None
+        workers = self._plan.workers  # each keeps at least one task under way
+        spare = self._plan.sampler_window - workers if workers else 0
+        self._queue = TaskQueue(self._tasks, position, spare) if self._tasks else None
         work = self._queue or self._start_of_streams(is_first)
         self._source = BatchSource(self._plan, epoch, work, self._persistent if is_first else None)
         self._prefetcher = self._prefetch(self._source)

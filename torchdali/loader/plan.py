@@ -61,7 +61,7 @@ class Plan:
     records: bool  # whether that code gets lazy images
     workers: int  # the processes to start, which may be none where `num_workers` allows some
     works_ahead: bool  # whether batches are begun before the caller asks for them
-    sampler_window: int  # how many batches the iterator draws ahead in place of torch's workers
+    sampler_window: int  # how many batches torch's loader would draw ahead for its workers
     follows_changes: bool  # whether a transform that is changed takes effect within the epoch
 
     @property
@@ -138,7 +138,7 @@ def make_plan(loader: DataLoader[Any], options: Options) -> Plan:
         options.record and options.on_gpu and not is_native and front_end is not FrontEnd.CLIPS,
         workers,
         works_ahead=options.on_gpu and not may_go_on,
-        sampler_window=0 if workers else loader.num_workers * (loader.prefetch_factor or 0),
+        sampler_window=loader.num_workers * (loader.prefetch_factor or 0),
         follows_changes=not loader.num_workers,  # torch's workers have copies
     )
 

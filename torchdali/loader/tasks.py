@@ -50,14 +50,21 @@ class Tasks:
         for number in [number for number in self.by_number if number < position.batches]:
             if not _is_needed(number, position):
                 del self.by_number[number]
-        while self._window and self._tracker.drawn.batches <= position.batches + self._window:
+        while self._window and self._is_due(self._tracker.drawn.batches):
             if self._error or self._tracker.drawn.ended:
                 break
             self._draw()
 
+    def _is_due(self, number: int) -> bool:
+        """Whether torch's loader has drawn that task by the time that it gives the next batch."""
+        position = self._tracker.position
+        return number <= position.batches - len(position.missing) + self._window
+
     def is_at_hand(self, number: int) -> bool:
-        """Whether getting that task now, ahead of its time, leaves no trace in the sampler."""
-        return number < self._tracker.drawn.batches or self._indices.is_free()
+        """Whether getting that task now leaves the sampler as torch's loader would."""
+        drawn = self._tracker.drawn
+        is_drawn = number < drawn.batches or drawn.ended
+        return is_drawn or self._is_due(number) or self._indices.is_free()
 
     def get(self, number: int) -> Task | None:
         """None beyond the epoch's end."""
@@ -161,16 +168,25 @@ class Tasks:
 
 
 class TaskQueue(Iterator[Task]):
-    """The tasks that are left at a position, in the order in which they are to be fetched."""
+    """The tasks that are left at a position, in the order in which they are to be fetched.
 
-    def __init__(self, tasks: Tasks, position: Position) -> None:
+    Workers ask for a new task whenever a batch is taken from them, also if that is taken early for
+    the GPU. So up to `spare` times, a task that is not at hand is held back with a `StopIteration`.
+    torch's iterator then goes on with one task fewer under way, and asks again at the next batch.
+    """
+
+    def __init__(self, tasks: Tasks, position: Position, spare: int) -> None:
         self._tasks = tasks
+        self.spare = spare
         self._earlier = deque(position.missing)
         self._number = position.batches
 
     def __next__(self) -> Task:
         if self._earlier:
             return self._tasks.by_number[self._earlier.popleft()]
+        if self.spare and not self.is_at_hand():
+            self.spare -= 1
+            raise StopIteration
         if (task := self._tasks.get(self._number)) is None:
             raise StopIteration
         self._number += 1

@@ -221,7 +221,7 @@ def test_the_oldest_lightning_and_accelerate_that_are_not_refused(tmp_path):
         sys.exit(pytest.main(sys.argv[1:]))
     """
     files = [ROOT / f"tests/integrations/test_{name}.py" for name in ("lightning", "accelerate")]
-    chosen = "test_accelerate and not two_ranks and not imported_later"
+    chosen = "test_accelerate and not two_ranks and not before_or_after"
     chosen += " or epochs-True or steps-True or lit-True-Stream"
     options = "-q", "--assert=plain", "-m", "not gpu", "-k", chosen
     assert " passed" in place.python("-c", code, *options, *files)

@@ -1,23 +1,22 @@
 """`patch` makes each loader that a program constructs through torch's class one of ours.
 
 The name `torch.utils.data.DataLoader` keeps its class, so `isinstance`, subclasses and modules that
-have imported it all stay right. Only its `__init__` is wrapped, and for our shards one method of
-Accelerate's.
+have imported it all stay right. Only its `__init__` is wrapped.
 
-This module imports neither torch nor the rest of torchdali before the program does, since a script
+This module imports neither torch nor our loader before the program does, since a script
 may first set variables that they read.
 """
 
 from __future__ import annotations
 
 import functools
-import importlib.util
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from torchdali.core.import_watcher import ImportWatcher
+
 _TORCHS_MODULE = "torch.utils.data.dataloader"
-_ACCELERATES_MODULE = "accelerate.accelerator"
 
 
 class Patch:
@@ -90,14 +89,11 @@ def patch(*, report: bool = False, **options: Any) -> Patch:
 
 
 def _update() -> None:
-    """Wraps or restores torch's `__init__`, and extends Accelerate, now or once it is imported."""
-    sys.meta_path[:] = [one for one in sys.meta_path if not isinstance(one, _ImportWatcher)]
-    if _patches:
-        awaited = [one for one in (_TORCHS_MODULE, _ACCELERATES_MODULE) if one not in sys.modules]
-        sys.meta_path[:0] = map(_ImportWatcher, awaited)
-        if accelerator := getattr(sys.modules.get(_ACCELERATES_MODULE), "Accelerator", None):
-            _extend(accelerator)
+    """Wraps or restores torch's `__init__`, now or once it is imported."""
     if _TORCHS_MODULE not in sys.modules:
+        sys.meta_path[:] = [one for one in sys.meta_path if one is not _watcher]
+        if _patches:
+            sys.meta_path.insert(0, _watcher)
         return
     kind = sys.modules[_TORCHS_MODULE].DataLoader
     if _patches and not _wrappers:
@@ -108,57 +104,21 @@ def _update() -> None:
         kind.__init__ = _wrappers.pop().__wrapped__
 
 
+_watcher = ImportWatcher(_TORCHS_MODULE, _update)
+
+
 def _adopting(init: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(init)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         if not _patches:
             return init(self, *args, **kwargs)
         from torchdali.integrations import patched, report
+        from torchdali.integrations.accelerate.rebuilding import IS_DRAFTING
 
+        if IS_DRAFTING.get():
+            return init(self, *args, **kwargs)
         patched.construct(self, init, args, kwargs, _patches[-1].options)
-        is_a_draft = patched.stays_plain(kwargs.get("pin_memory"))  # another loader replaces it
-        if any(one.reports for one in _patches) and not is_a_draft:
+        if any(one.reports for one in _patches):
             report.include(self)
 
     return __init__
-
-
-@functools.cache
-def _extend(accelerator: Any) -> None:
-    """What this adds to that class does nothing outside the patch."""
-    prepare = accelerator.prepare_data_loader
-
-    @functools.wraps(prepare)
-    def prepare_data_loader(*args: Any, **kwargs: Any) -> Any:
-        prepared = prepare(*args, **kwargs)
-        if not _patches:
-            return prepared
-        from torchdali.integrations.accelerate.patched_shards import kept_whole
-
-        return kept_whole(prepared)
-
-    accelerator.prepare_data_loader = prepare_data_loader
-
-
-class _ImportWatcher:
-    """A finder that has `_update` called once a module has run."""
-
-    def __init__(self, module: str) -> None:
-        self._module = module
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != self._module:
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = importlib.util.find_spec(name)
-        if spec is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_patch(module: Any) -> None:
-            del spec.loader.exec_module
-            execute(module)
-            _update()
-
-        spec.loader.exec_module = execute_and_patch
-        return spec

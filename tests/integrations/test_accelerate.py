@@ -1,3 +1,5 @@
+import contextlib
+import copy
 import importlib
 import itertools
 import multiprocessing
@@ -12,11 +14,9 @@ from torch.utils import data
 
 import torchdali as td
 from tests.datasets.shards.writers import write_shards
-from tests.helpers import assert_same, small
+from tests.helpers import as_is, assert_same, small
 from tests.integrations.common import Stream, doubled, kernels_ran, numbered, paths_in
 from tests.processes import python, torchrun
-
-LINE = r"torchdali\.wrap\(accelerator\.prepare\(loader\)\)"
 
 
 @pytest.fixture
@@ -40,27 +40,45 @@ def labels_of(loader):
 
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("kind", [numbered, Stream])
-def test_prepare_alone_warns_of_what_it_drops(accelerator, folder, kind, workers):
-    options = {"on_error": "skip", "batch_transform": doubled, "num_workers": workers}
-    prepared = accelerator.prepare(td.DataLoader(kind(folder, 4), 2, **options))
-    with pytest.warns(UserWarning, match=f"CPU and leaves out on_error, batch_transform.*{LINE}"):
-        assert labels_of(prepared) == [[0, 1], [2, 3]]
+def test_loaders_of_one_dataset_each_keep_their_options(
+    accelerator, folder, kernel_device, kind, workers
+):
+    dataset, options = kind(folder, 4), {"num_workers": workers, "device": kernel_device}
+    plain, doubling, torchs = accelerator.prepare(
+        td.DataLoader(dataset, 2, **options),
+        td.DataLoader(dataset, 2, batch_transform=doubled, **options),
+        data.DataLoader(dataset, 2),
+    )
+    assert labels_of(plain) == labels_of(torchs) == [[0, 1], [2, 3]]
+    assert labels_of(doubling) == [[0, 2], [4, 6]]
+    assert kernels_ran(plain, 4) and kernels_ran(doubling, 4)
+    assert type(torchs.base_dataloader) is data.DataLoader
 
 
-def test_the_loader_itself_is_as_it_was(accelerator, folder):
-    loader = td.DataLoader(numbered(folder), 2, collate_fn=list)
+def test_a_prepared_loader_is_accelerates_with_torchs_arguments(accelerate, accelerator, folder):
+    loader = td.DataLoader(numbered(folder), 2, collate_fn=list, batch_transform=len, device="cpu")
     prepared = accelerator.prepare(loader)
+    assert isinstance(prepared, accelerate.data_loader.DataLoaderShard)
     assert loader.collate_fn is prepared.collate_fn is td.wrap(prepared).collate_fn is list
-    assert loader.pin_memory is td.wrap(prepared).pin_memory is False
-    with pytest.warns(UserWarning, match=f"augments on the CPU. Write.*{LINE}"):
-        assert len(list(pickle.loads(pickle.dumps(prepared)))) == 6
+    assert loader.pin_memory is prepared.pin_memory is td.wrap(prepared).pin_memory is False
+    for copied in (pickle.loads(pickle.dumps(prepared)), copy.deepcopy(prepared)):
+        assert list(copied) == [2] * 6 and copied.iteration == 1
+    assert prepared.iteration == 0
 
 
-def test_wrap_brings_back_the_options_and_the_kernels(accelerator, folder, kernel_device):
+def test_the_settings_of_a_wrapped_loader_can_be_changed(accelerator, folder):
+    prepared = accelerator.prepare(td.DataLoader(numbered(folder, 4), 2, device="cpu"))
+    wrapped = td.wrap(prepared)
+    wrapped.batch_transform = doubled
+    assert labels_of(wrapped) == [[0, 2], [4, 6]] and labels_of(prepared) == [[0, 1], [2, 3]]
+
+
+@pytest.mark.parametrize("wrap", [as_is, td.wrap])
+def test_the_options_and_the_kernels_stay(accelerator, folder, kernel_device, wrap):
     dataset = td.datasets.ImageList(["missing.jpg", *paths_in(folder)[:5]], None, small())
     options = {"on_error": "skip", "batch_transform": doubled, "device": kernel_device}
     loader = td.DataLoader(dataset, 2, memory_format=torch.channels_last, **options)
-    wrapped = td.wrap(accelerator.prepare(loader))
+    wrapped = wrap(accelerator.prepare(loader))
     assert accelerator.prepare(wrapped) is wrapped and len(wrapped) == 3
     batches, syncs = [], []
     for batch in wrapped:
@@ -88,31 +106,50 @@ def test_a_prepared_loader_of_torchs_keeps_its_order(accelerate, folder, kernel_
 
 
 @pytest.mark.parametrize("kind", [numbered, Stream])
-@pytest.mark.parametrize("wrapped_first", [False, True])
-def test_skip_first_batches(accelerator, folder, kind, wrapped_first):
+@pytest.mark.parametrize("first", [as_is, td.wrap])
+@pytest.mark.parametrize("then", [as_is, td.wrap])
+def test_skip_first_batches(accelerator, folder, kind, first, then):
     loader = td.DataLoader(kind(folder, 6), 2, device="cpu", batch_transform=doubled)
-    prepared = accelerator.prepare(loader)
-    skipping = accelerator.skip_first_batches(td.wrap(prepared) if wrapped_first else prepared, 1)
+    skipping = then(accelerator.skip_first_batches(first(accelerator.prepare(loader)), 1))
     ends = [
-        (labels.tolist(), accelerator.gradient_state.end_of_dataloader)
-        for _, labels in td.wrap(skipping)
+        (labels.tolist(), accelerator.gradient_state.end_of_dataloader) for _, labels in skipping
     ]
     assert ends == [([4, 6], False), ([8, 10], True)]
-    with pytest.warns(UserWarning, match="leaves out device, batch_transform.*skip_first_batches"):
-        list(skipping)
+
+
+@pytest.mark.parametrize("kind", [numbered, Stream])
+def test_skipping_needs_no_prepare(accelerator, folder, kind):
+    loader = td.DataLoader(kind(folder, 6), 2, device="cpu", batch_transform=doubled)
+    assert labels_of(accelerator.skip_first_batches(loader, 1)) == [[4, 6], [8, 10]]
+
+
+def test_skipping_stays_in_the_epoch(accelerate, folder):
+    settings = accelerate.DataLoaderConfiguration(use_seedable_sampler=True, data_seed=1)
+    accelerator = accelerate.Accelerator(dataloader_config=settings)
+    ours = accelerator.prepare(td.DataLoader(numbered(folder), 2, True, device="cpu"))
+    theirs = accelerator.prepare(data.DataLoader(numbered(folder), 2, True))
+    for loader in (ours, theirs):
+        loader.set_epoch(3)
+    assert labels_of(accelerator.skip_first_batches(ours, 2)) == labels_of(theirs)[2:]
+
+
+def test_a_datapipe_is_prepared(accelerator):
+    pipe = data.datapipes.iter.IterableWrapper(range(4))
+    prepared = accelerator.prepare(td.DataLoader(pipe, 2, device="cpu"))
+    assert [batch.tolist() for batch in prepared] == [[0, 1], [2, 3]]
 
 
 @pytest.mark.parametrize("kind", [numbered, Stream])
 @pytest.mark.parametrize("taken", [1, 2, 3, 4])
 @pytest.mark.parametrize("stateful", [False, True])
-def test_save_state_resumes_exactly(accelerate, folder, tmp_path, kind, taken, stateful):
+@pytest.mark.parametrize("wrap", [as_is, lambda one: td.wrap(td.wrap(one))], ids=["alone", "wrap"])
+def test_save_state_resumes_exactly(accelerate, folder, tmp_path, kind, taken, stateful, wrap):
     def start(seed):
         torch.manual_seed(seed)
-        accelerator = accelerate.Accelerator()
+        settings = accelerate.DataLoaderConfiguration(use_stateful_dataloader=stateful)
+        accelerator = accelerate.Accelerator(dataloader_config=settings)
         loader = td.DataLoader(kind(folder, 6), 2, kind is numbered, device="cpu")
-        prepared = accelerator.prepare(loader)
-        prepared.use_stateful_dataloader = stateful  # the configuration would ask for torchdata
-        loader = td.wrap(td.wrap(prepared))
+        loader = wrap(accelerator.prepare(loader))
         if not stateful:
             accelerator.register_for_checkpointing(loader)
         return accelerator, loader
@@ -125,6 +162,52 @@ def test_save_state_resumes_exactly(accelerate, folder, tmp_path, kind, taken, s
     accelerator, loader = start(1)
     accelerator.load_state(tmp_path / "state")
     assert_same([*loader, *loader], expected)
+
+
+@pytest.mark.parametrize("kind", [numbered, Stream])
+def test_a_stateful_loader_keeps_the_kernels_under_the_patch(
+    accelerate, folder, tmp_path, kernel_device, kind
+):
+    def start(seed):
+        torch.manual_seed(seed)
+        settings = accelerate.DataLoaderConfiguration(use_stateful_dataloader=True)
+        accelerator = accelerate.Accelerator(dataloader_config=settings)
+        with td.patch(device=kernel_device):
+            loader = data.DataLoader(kind(folder, 6), 2, kind is numbered, num_workers=1)
+            return accelerator, accelerator.prepare(loader)
+
+    accelerator, loader = start(0)
+    next(batches := iter(loader))
+    accelerator.save_state(tmp_path / "state")
+    expected = [*batches, *loader]
+    accelerator, loader = start(1)
+    accelerator.load_state(tmp_path / "state")
+    assert_same([*loader, *loader], expected)
+    assert kernels_ran(loader, 10)
+
+
+def test_a_datasets_own_state_is_left_to_torchdata_under_the_patch(accelerate):
+    class Stateful(list):
+        def state_dict(self):
+            return {}
+
+    settings = accelerate.DataLoaderConfiguration(use_stateful_dataloader=True)
+    accelerator = accelerate.Accelerator(dataloader_config=settings)
+    with td.patch(on_error="skip"), pytest.warns(UserWarning, match="CPU and leaves out on_error"):
+        with contextlib.suppress(ImportError):  # of torchdata
+            accelerator.prepare(data.DataLoader(Stateful([1, 2])))
+
+
+def test_a_look_into_another_iterator_does_not_move_the_state(accelerator, folder):
+    def make():
+        return accelerator.prepare(td.DataLoader(numbered(folder), 2, True, device="cpu"))
+
+    next(batches := iter(loader := make()))
+    next(iter(loader))
+    next(batches)
+    state, expected = loader.state_dict(), list(batches)
+    (loader := make()).load_state_dict(state)
+    assert_same(list(loader), expected)
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -150,22 +233,22 @@ def test_shards_need_no_wrap_under_the_patch(accelerator, tmp_path, kernel_devic
         assert ends == list(zip(first[1:], [False, False, True], strict=True))
         assert kernels_ran(skipping, 8)
         assert labels_of(td.wrap(accelerator.skip_first_batches(prepared, 1))) == first[1:]
-    with pytest.warns(UserWarning, match=LINE):
-        list(accelerator.prepare(td.DataLoader(tars(), 2)))
 
 
-def test_the_patch_holds_for_an_accelerate_that_is_imported_later(tmp_path):
-    code = """if True:
-        import sys, torch, torchdali as td
-        td.patch(device="cpu", batch_transform=lambda batch: batch[1] * 2)
-        tars = td.datasets.WebDataset(sys.argv[1], lambda image: 0)
-        loader = torch.utils.data.DataLoader(tars, 2)
+@pytest.mark.slow
+@pytest.mark.parametrize("early", ["", "import torchdali.integrations"], ids=["before", "after"])
+def test_accelerate_may_be_imported_before_or_after_the_loader(early):
+    code = f"""if True:
+        import sys
+        {early}
         assert "accelerate" not in sys.modules
-        from accelerate import Accelerator
-        print([labels.tolist() for labels in Accelerator(cpu=True).prepare(loader)])
+        from accelerate import Accelerator, skip_first_batches as skip
+        import torchdali as td
+        loader = td.DataLoader(range(6), 2, device="cpu", batch_transform=lambda batch: batch * 2)
+        print([batch.tolist() for batch in skip(Accelerator(cpu=True).prepare(loader), 1)])
     """
-    run = python("-c", code, *write_shards(tmp_path, [4]), warm=True)
-    assert run.stdout == "[[0, 2], [4, 6]]\n", run.stderr
+    run = python("-c", code)
+    assert run.stdout == "[[4, 6], [8, 10]]\n", run.stderr
 
 
 def test_wrap_ends_the_workers_that_a_stateful_loader_has_started(accelerator):
@@ -206,7 +289,7 @@ def test_what_a_subclass_adds_is_still_reported(accelerator):
             yield from super().__iter__()
 
     with pytest.warns(UserWarning, match=r"leaves out what Moving\.__iter__ adds"):
-        td.wrap(accelerator.prepare(Moving(range(3))))
+        accelerator.prepare(Moving(range(3)))
 
 
 @pytest.mark.slow
@@ -226,7 +309,8 @@ def test_two_ranks(folder, tmp_path, kernel_place):
             assert sorted(itertools.chain(*gathered)) == list(range(0, 22, 2))
             assert syncs == (False, True, True)
         assert rank["ours"][0] != rank["ours"][1]
-        assert len(rank["resumed"][0]) == 5
-        assert_same(*rank["resumed"])
+        for name in ("registered", "stateful", "stateful shards"):
+            assert len(rank[name][0]) == 5
+            assert_same(*rank[name])
     for name in ("dispatched", "undispatched", "shards", "undispatched shards", "patched"):
         assert sorted(np.ravel([rank[name] for rank in ranks])) == list(range(12)), name

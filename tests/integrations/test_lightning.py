@@ -36,7 +36,8 @@ def lit(checkout, monkeypatch, tmp_path_factory):
     (info / "METADATA").write_text("Name: torchdali\nVersion: 0\n")
     (info / "entry_points.txt").write_text("".join("[{}]\n{} = {}\n".format(*g) for g in groups))
     monkeypatch.syspath_prepend(info.parent)
-    monkeypatch.setattr("torchdali.integrations.lightning.resume.add_missing_callback", list)
+    finder = "torchdali.integrations.lightning.missing_callback._calling_trainer"
+    monkeypatch.setattr(finder, lambda package: None)
     return checkout
 
 
@@ -290,6 +291,34 @@ def test_predict_keeps_the_options_and_knows_the_indices(lit, folder, kernel_dev
     assert trainer.predict(lit.Model(make if in_hook else lambda: outside)) == [[0, 2], [4, 6], [8]]
     assert writer.indices == [[0, 1], [2, 3], [4]]
     assert kernels_ran(trainer.predict_dataloaders, 5)
+
+
+@pytest.mark.parametrize("in_hook", [False, True])
+@pytest.mark.parametrize("patched", [False, True])
+def test_a_rebuilt_loader_has_the_options_and_counts_for_the_first(lit, folder, in_hook, patched):
+    dataset, made = numbered(folder, 3), []
+
+    def make():
+        kind = torch.utils.data.DataLoader if patched else lit.Subclass
+        made.append(kind(dataset, batch_size=2, device="cpu", batch_transform=doubled))
+        made[-1].timeout = 0  # which Lightning notes down within a hook
+        return made[-1]
+
+    with td.patch() if patched else contextlib.nullcontext():
+        outside, other = make(), make()
+        trainer = lit.trainer()
+        assert trainer.predict(lit.Model(make if in_hook else lambda: outside)) == [[0, 2], [4]]
+    first = made[-1] if in_hook else outside
+    assert trainer.predict_dataloaders is not first
+    assert (first.stats()["samples"], other.stats()["samples"]) == (3, 0)
+
+
+def test_fabric_keeps_the_options(lit, folder):
+    loader = lit.Subclass(numbered(folder, 4), 2, device="cpu", batch_transform=doubled)
+    rebuild = importlib.import_module("lightning.fabric.utilities.data")._update_dataloader
+    rebuilt = rebuild(loader, torch.utils.data.DistributedSampler(range(4), 2, 1, False))
+    assert [labels.tolist() for _, labels in rebuilt] == [[2, 6]]
+    assert loader.stats()["samples"] == 2
 
 
 @pytest.mark.slow

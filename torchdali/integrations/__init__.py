@@ -3,7 +3,8 @@
 The loader knows nothing of them. Importing this package, as `torchdali` does, attaches them to it.
 """
 
-from torchdali.integrations.accelerate.carried_options import PinMemory
+from torchdali.integrations.accelerate import rebuilding as accelerates_rebuilding
+from torchdali.integrations.lightning import rebuilding as lightnings_rebuilding
 from torchdali.integrations.lightning.resume import LightningHook
 from torchdali.loader.dataloader import DataLoader
 from torchdali.loader.hooks import HOOKS
@@ -11,4 +12,5 @@ from torchdali.loader.hooks import HOOKS
 __all__ = ["DataLoader"]
 
 HOOKS.append(LightningHook())
-DataLoader.pin_memory = PinMemory()  # type: ignore[assignment]
+lightnings_rebuilding.attach()
+accelerates_rebuilding.attach()

@@ -11,8 +11,6 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from torchdali.integrations.accelerate.carried_options import CarriedOptions
-from torchdali.integrations.lightning.calls import being_rebuilt
 from torchdali.loader import options
 from torchdali.loader.checkpoint.checkpointer import Checkpointer
 from torchdali.loader.dataloader import DataLoader
@@ -51,14 +49,6 @@ class PatchedLoader(DataLoader[Any]):
         return _blank, (vars(kind).get("_programs_class", kind),), state
 
 
-class _AcceleratesLoader(PatchedLoader):
-    """The loader beneath one that Accelerate has prepared."""
-
-    @property
-    def state_dict(self) -> Any:
-        raise AttributeError("state_dict")  # or Accelerate would call it for each batch
-
-
 def check_options(given: dict[str, Any]) -> None:
     if unknown := given.keys() - options.DEFAULTS.keys():
         raise TypeError(f"patch has no option {min(unknown)!r}. It takes {list(options.DEFAULTS)}.")
@@ -73,9 +63,6 @@ def construct(
     defaults: dict[str, Any],
 ) -> None:
     """Runs torch's `__init__`, and then turns the loader into one of ours if it can be."""
-    carried = kwargs.get("pin_memory")
-    if stays_plain(carried):
-        return torchs_init(loader, *args, **kwargs)
     if not _can_be_ours(loader):
         return torchs_init(loader, *args, **kwargs)
     given = {name: kwargs.pop(name) for name in options.DEFAULTS if name in kwargs}
@@ -83,22 +70,8 @@ def construct(
         check_options(given)
     torchs_init(loader, *args, **kwargs)
     kind: Any = type(loader)
-    if isinstance(carried, CarriedOptions) and kind is data.DataLoader:
-        loader.__class__, given = _AcceleratesLoader, carried.options
-        loader.pin_memory, loader.is_kept_whole = carried.pin_memory, carried.is_kept_whole
-    else:
-        loader.__class__ = _ours(kind)
+    loader.__class__ = _ours(kind)
     attach(loader, defaults | given)
-
-
-def stays_plain(pin_memory: Any) -> bool:
-    """Whether Accelerate is making a loader that is only right once `wrap` or `kept_whole` has it.
-
-    One is that of shards. The other is a wrapped loader's skip, which lacks Accelerate's iteration.
-    """
-    if not isinstance(pin_memory, CarriedOptions):
-        return False
-    return pin_memory.would_be_split_again or pin_memory.prepared is not None
 
 
 def _can_be_ours(loader: Any) -> bool:
@@ -111,16 +84,10 @@ def _can_be_ours(loader: Any) -> bool:
 
 def attach(loader: DataLoader[Any], given: dict[str, Any]) -> None:
     """Gives a `PatchedLoader` those options, and what else our `__init__` sets."""
-    arguments, runtime = options.DEFAULTS | given, Runtime(Checkpointer(loader))
-    if (original := being_rebuilt(type(loader))) is not None:
-        arguments, runtime.stats = (
-            vars(original.torchdali_arguments),
-            original.torchdali_runtime.stats,
-        )
     # Not `setattr`, which Lightning notes down and repeats on the loader that it rebuilds.
     vars(loader).update(
-        torchdali_arguments=types.SimpleNamespace(**arguments),
-        torchdali_runtime=runtime,
+        torchdali_arguments=types.SimpleNamespace(**options.DEFAULTS | given),
+        torchdali_runtime=Runtime(Checkpointer(loader)),
         framework_hooks=tuple(HOOKS),
     )
 

@@ -34,9 +34,6 @@ _entries: dict[int, dict[int, _Entry]] = {}  # by process, since a forked one ha
 class _Hook:
     """Enters a loader in the report when it is used. It takes no part in the loader's work."""
 
-    def original_of(self, kind: type) -> None:
-        return None
-
     def driver_of(self, loader: Any) -> None:
         stats = loader.torchdali_runtime.stats
         _enter(id(stats), _Entry(_name(loader.dataset), stats, arguments_of(loader).device))

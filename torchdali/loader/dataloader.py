@@ -92,9 +92,8 @@ class DataLoader(data.DataLoader[T_co]):
         if (shared := options.cache_for(cache, cache_bytes)) is not None:
             shared.start_generation()  # files may have been rewritten since an earlier loader
         self.framework_hooks = tuple(HOOKS)
-        originals = (hook.original_of(type(self)) for hook in self.framework_hooks)
-        if (original := next((one for one in originals if one is not None), None)) is not None:
-            # A framework passes its sampler's settings by name, after the first call's positions.
+        if {"sampler", "batch_sampler"} <= kwargs.keys():
+            # Lightning repeats a call with both of these added, though it may have had positions.
             args, kwargs = (), dict(zip(_POSITIONAL, args, strict=False)) | kwargs
         super().__init__(dataset, *args, **kwargs)
         self.device = device
@@ -108,12 +107,6 @@ class DataLoader(data.DataLoader[T_co]):
         self.cache_bytes = cache_bytes
         self.record = record
         self.torchdali_runtime = Runtime(Checkpointer(self))
-        if original is not None:
-            self.torchdali_runtime.stats = original.torchdali_runtime.stats
-            # It cannot see our options behind a subclass's `**kwargs`.
-            for name, default in options.DEFAULTS.items():
-                if getattr(self, name) == default:
-                    setattr(self, name, getattr(original, name))
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if isinstance(self.dataset, _PIPES):

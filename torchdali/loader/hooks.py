@@ -19,9 +19,6 @@ class Driver(Protocol):
 class Hook(Protocol):
     """What a loader asks each framework."""
 
-    def original_of(self, kind: type) -> Any:
-        """The loader that the framework is making a new one of that type from, or None."""
-
     def driver_of(self, loader: Any) -> Driver | None:
         """None unless the framework trains on that loader."""
 

@@ -23,7 +23,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from torchdali.integrations import versions
-from torchdali.integrations.lightning.calls import add_missing_callback, being_rebuilt
+from torchdali.integrations.lightning.missing_callback import add_missing_callback
 from torchdali.lightning_callback import TRAINERS, Notes, Resume, is_at_batch_end
 from torchdali.loader.checkpoint import state
 from torchdali.loader.checkpoint.progress import History
@@ -37,10 +37,7 @@ _PLAIN = type(None), bool, int, float, str, bytes, torch.Tensor
 
 
 class LightningHook:
-    """Tells a loader when Lightning is rebuilding it, and when a trainer trains on it."""
-
-    def original_of(self, kind: type) -> Any:
-        return being_rebuilt(kind)
+    """Tells a loader when a trainer trains on it."""
 
     def driver_of(self, loader: DataLoader[Any]) -> _Driver | None:
         add_missing_callback()

@@ -89,4 +89,5 @@ def test_not_where_the_script_could_tell(paths, kernel_device, under_way, witnes
         num_workers=int(witness != "dataset"),
         persistent_workers=witness == "persistent worker",
     )
-    assert max(under_way) == (USUAL if witness else USUAL + CORES)
+    # That sampler is asked for no more than the two tasks of one worker.
+    assert max(under_way) == {None: USUAL + CORES, "sampler": 2}.get(witness, USUAL)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -139,6 +140,8 @@ class _EpochRun:
         self._prefetcher: Prefetcher | None = None
         self._is_intact = False  # whether the stages can go on from where they are
         self._has_started = False
+        # Also for an epoch that is left by a `break` or an error.
+        self._close_videos = weakref.finalize(self, readers.close_all)
         self._held_back = 0  # how often the sampler has kept a batch from being begun early
         # An iterable dataset that is read in this process has moved on if it is started again.
         is_read_here = is_iterable and not plan.workers and not has_streams(loader.dataset)
@@ -302,7 +305,7 @@ class _EpochRun:
         if prefetcher is not None:
             prefetcher.close()
         self._source.close()
-        readers.close_all()
+        self._close_videos()
         if self._epoch.loader.persistent_workers:
             self._epoch.checkpointer.worker_states = self._tracker.position.generators
         self._bad_samples.check_end()

@@ -7,6 +7,7 @@ import dataclasses
 import gc
 import itertools
 import time
+import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -167,10 +168,15 @@ class Workers:
         else:
             self._sampler.current, self._init.generators = weakref.ref(work), position.generators
             self._sampler.gaps = itertools.repeat(None, position.batches % self._inner.num_workers)
+        earlier = vars(self._inner).get("_iterator")  # which persistent workers use again
         # torch's pinning thread makes a context on the GPU that is current now.
         pins = self._inner.pin_memory and device.type == "cuda"
         with torch.cuda.device(device) if pins else contextlib.nullcontext():
             iterator = iter(self._inner)
+        if iterator is not earlier:
+            # The garbage collector would close these queues before the iterator sends its last
+            # message through them, and torch would then wait 5 seconds for each worker.
+            weakref.finalize(iterator, len, vars(iterator)["_index_queues"]).atexit = False
         batches = WorkerBatches(iterator, self._board, self._receiver, self._inner.timeout)
         self._latest = batches if self._inner.persistent_workers else None
         return batches
@@ -214,6 +220,8 @@ class WorkerBatches(Iterator[Job | Plain]):
         try:
             fetched: Job | Plain = next(filter(None, self._batches))
         except Exception as error:
+            # A frame of torch's holds the error, and that cycle would keep the workers alive.
+            traceback.clear_frames(error.__traceback__)
             if type(error) is RuntimeError:
                 self._raise_with_cause(error, start)
             self._is_in_step = True

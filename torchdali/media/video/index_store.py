@@ -165,9 +165,9 @@ def _close(database: sqlite3.Connection, lock: threading.Lock) -> None:
 
 
 @functools.lru_cache(maxsize=4)
-def _kept_open(store: IndexStore, process: int) -> _Reader:
+def _kept_open(file: Path, process: int) -> _Reader:
     """Opening takes five times as long as a query, of which each clip has one."""
-    return _Reader(store.file)
+    return _Reader(file)
 
 
 class IndexStore:
@@ -201,7 +201,8 @@ class IndexStore:
         """The index of the bytes that `stamp` has the digests of."""
         name, kept = self.name_of(path), None
         with contextlib.suppress(*_DAMAGE):
-            kept = _packed(name, _kept_open(self, os.getpid()).select(_BOTH_ROWS, name, name))
+            reader = _kept_open(self.file, os.getpid())
+            kept = _packed(name, reader.select(_BOTH_ROWS, name, name))
         if kept is None or kept[0].content != stamp.content:
             _kept_open.cache_clear()  # the file may have been replaced
             kept = self.packed(name)
@@ -267,6 +268,7 @@ class IndexStore:
                 stacklevel=2,
             )
         else:
+            _kept_open.cache_clear()  # or the file that was replaced would stay open
             moved.leave_link(self.file, new[min(new)][0].stamp)
 
     def _write(self, new: dict[bytes, PackedIndex]) -> None:

@@ -81,6 +81,7 @@ struct TdFile {
   int64_t address;      // of a NUL-terminated path, or of the bytes
   int64_t offset;       // of a member within its file
   int64_t length;       // of a member or of the bytes; out: that of any file that was read
+  int64_t checksum;     // the CRC-32C of one from the RAM cache, without which it goes to the CPU
   int64_t orientation;  // EXIF's, from 2 to 8, if the image is to be turned upright
   int64_t status;       // out, like the rest
   int64_t data;         // the copy in the read buffer, while that holds it

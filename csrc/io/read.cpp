@@ -14,6 +14,7 @@
 #include <mutex>
 
 #include "common/portable.h"
+#include "io/checksum.h"
 #include "io/identify.h"
 
 namespace td {
@@ -79,7 +80,8 @@ bool load(TdFile& file, Arena& arena) {
   if (struct stat status; file.place == TD_PATH)
     length = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
   const bool fitted = load(file, length, arena, [&](uint8_t* data) {
-    return read_fully(descriptor, data, length, file.offset);
+    return read_fully(descriptor, data, length, file.offset) &&
+           (file.place != TD_CACHED || crc32c(data, length) == file.checksum);
   });
   close(descriptor);
   return fitted;

@@ -78,7 +78,7 @@ def test_it_is_a_dict_that_keeps_first_values_within_its_budget(budget, puts):
     expected = [kept.get(key) for key in keys]
     assert list(map(cache.get, keys)) == expected
     data = Path(cache.data_path).read_bytes()
-    places = zip(*cache.places(digests_of(keys)), strict=True)
+    places = zip(*cache.places(digests_of(keys))[:2], strict=True)
     assert [data[at : at + size] if at else None for at, size in places] == expected
     misses, size = expected.count(None), sum(map(len, kept.values()))
     counts = {"hits": 2 * (len(keys) - misses), "misses": 2 * misses}
@@ -95,13 +95,29 @@ def test_a_full_table_finds_all_that_it_has():
 
 @pytest.mark.parametrize("written", range(15))
 def test_a_slot_with_any_word_missing_matches_nothing(written):
-    words = np.zeros(48, np.int64)
+    words = np.zeros(56, np.int64)
     table = SlotTable(words.data.cast("B"))
-    table.add(digest_of("a"), 100, 7)
+    table.add(digest_of("a"), 100, 7, 1, Check(0, 0))
     assert table.find(digest_of("a")) == (100, 7)
     words[:4] *= written >> np.arange(4) & 1
     assert table.find(digest_of("a")) == (0, 0)
     assert table.find_all(digests_of(["a"]))[0].tolist() == [0]
+
+
+def test_a_damaged_value_is_a_miss_and_can_be_put_again():
+    cache, value = RamCache.created("torchdali-test", 1 << 20), value_of(7)
+    cache.put("a", value)
+    with open(cache.data_path, "r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        file.write(bytes([value[-1] ^ 1]))
+    assert cache.get("a") is None
+    cache.put("a", value)
+    assert cache.get("a") == value
+
+
+def test_a_table_that_is_overwritten_has_nothing_and_hangs_nobody():
+    table = SlotTable(np.random.default_rng(0).integers(1, 2**62, 56 * 4).data.cast("B"))
+    assert table.find(digest_of("a")) == (0, 0) and not table.find_all(digests_of("ab")).any()
 
 
 def test_ranks_fill_one_cache_at_once_within_its_budget(start):
@@ -117,7 +133,7 @@ def test_ranks_fill_one_cache_at_once_within_its_budget(start):
     assert stats["hits"] + stats["misses"] == 3 * 3000 * 2
     kept = {number: value for number in range(3000) if (value := cache.get(str(number)))}
     assert kept == {number: value_of(number) for number in kept}
-    assert stats["bytes"] == sum(map(len, kept.values())) > 0.9 * budget
+    assert stats["bytes"] == sum(map(len, kept.values())) > 0.88 * budget
     assert sum(file_sizes(name).values()) <= budget
 
 
@@ -171,7 +187,7 @@ def test_a_value_is_compared_with_its_source_once_a_generation():
         cache.put(key, b"old", Check(cache.generation, 1))
 
     def hits():
-        offsets, _ = cache.places(digests_of(keys), lambda row: asked.append(row) or versions[row])
+        offsets = cache.places(digests_of(keys), lambda row: asked.append(row) or versions[row])[0]
         return (offsets > 0).tolist()
 
     assert hits() == [True] * 3 and not asked

@@ -18,7 +18,8 @@ from torchdali.native.abi import CONSTANTS, STRUCTS, memory_at
 class Files:
     """The `TdFile`s of some paths, members or arrays of bytes, and all that those point to.
 
-    Files that the RAM cache has are read from there.
+    Files that the RAM cache has are read from there. One that fails its checksum is left to the
+    CPU, whose own look at the cache drops it.
     """
 
     members: Sequence[Any] | None = None  # the sources, if any of them lies in a shard
@@ -31,10 +32,12 @@ class Files:
         if self._cache is not None:
             self._sources = listed = list(sources)
             self._digests, self._reading = digests_of(keys_of(listed)), Reading(self._cache)
-            offsets, lengths = self._cache.places(self._digests, lambda at: version_of(listed[at]))
-            hits, path = offsets.nonzero()[0], _encoded([self._cache.data_path])
+            places = self._cache.places(self._digests, lambda at: version_of(listed[at]))
+            hits, path = places[0].nonzero()[0], _encoded([self._cache.data_path])
             self._pointed_to.append(path)
-            for field, values in (("offset", offsets[hits]), ("length", lengths[hits])):
+            for field, values in zip(
+                ("offset", "length", "checksum"), places[:, hits], strict=True
+            ):
                 self.table[field][hits] = values
             self.table["place"][hits] = CONSTANTS["CACHED"]
             self.table["address"][hits] = path.ctypes.data + 1

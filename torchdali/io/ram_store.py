@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import blake2s
 from typing import Any
 
+import google_crc32c
 import numpy as np
 
 from torchdali.core.draws import Ints
@@ -48,7 +49,8 @@ class RamCache:
     """A store of bytes by key, in memory that a job's processes share.
 
     It keeps the first value of each key until it is full. A value that is put with a `Check` is
-    compared with its source once in each generation, and dropped if that has changed.
+    compared with its source once in each generation, and dropped if that has changed. One that
+    fails its CRC-32C is dropped too.
     """
 
     _counter: int  # where this process counts, or 0 before it has
@@ -113,28 +115,35 @@ class RamCache:
 
     def peek(self, key: str, version_of: VersionOf | None = None) -> bytes | None:
         """`get`, but neither a hit nor a miss."""
-        offset, size, generation, version = self._table.find_checked(digest := digest_of(key))
+        digest = digest_of(key)
+        offset, size, checksum, generation, version = self._table.find_checked(digest)
         if version_of and version and generation != (now := self.generation):
             offset *= self._still_holds(digest, version, now, version_of())
-        data = os.pread(self._data, size, offset) if offset and size else b""
-        return data if offset and len(data) == size else None
+        if not offset:
+            return None
+        data = os.pread(self._data, size, offset)
+        if len(data) == size and google_crc32c.value(data) == checksum:
+            return data
+        self._table.drop(digest, version)
+        return None
 
     def put(self, key: str, data: Any, check: Check = NO_CHECK) -> None:
         """`data` is bytes or any other contiguous buffer."""
         self.put_all([digest_of(key)], [data], [check])
 
-    def places(self, digests: Digests, version_of: VersionOf | None = None) -> tuple[Ints, Ints]:
-        """Offsets in `data_path`, which are 0 for misses, and sizes. `version_of` takes a row."""
-        (offsets, sizes, generations, versions), now = (
-            self._table.find_all(digests),
-            self.generation,
-        )
+    def places(self, digests: Digests, version_of: VersionOf | None = None) -> Ints:
+        """Rows of offsets in `data_path`, which are 0 for misses, of sizes and of checksums.
+
+        The reader has to compare the checksums. `version_of` takes a key's number.
+        """
+        found, now = self._table.find_all(digests), self.generation
+        offsets, _, _, generations, versions = found
         if version_of:
             for row in ((generations != now) & (versions != 0)).nonzero()[0].tolist():
                 digest, version = digests[row].tobytes(), int(versions[row])
                 offsets[row] *= self._still_holds(digest, version, now, version_of(row))
         self.count(hits := int(np.count_nonzero(offsets)), len(offsets) - hits)
-        return offsets, sizes
+        return found[:3]
 
     def _still_holds(self, digest: bytes, kept: int, generation: int, found: int | None) -> bool:
         """A source that is gone goes on as it was last seen."""
@@ -155,30 +164,33 @@ class RamCache:
         self, digests: Sequence[bytes], values: Sequence[Any], checks: Sequence[Check] = ()
     ) -> None:
         room, checks = self.room(), checks or [NO_CHECK] * len(values)
-        entries = zip(digests, [memoryview(value) for value in values], checks, strict=True)
-        fitting = [entry for entry in entries if entry[1].nbytes <= room]
+        fitting = [
+            (digest, view, google_crc32c.value(view.tobytes()), check)
+            for digest, view, check in zip(digests, map(memoryview, values), checks, strict=True)
+            if view.nbytes <= room
+        ]
         for start in range(0, len(fitting), _MOST_BUFFERS):
             # What the system has no memory or lock for is read from its source again.
             with contextlib.suppress(OSError), self._writing():
                 self._append(fitting[start : start + _MOST_BUFFERS])
 
-    def _append(self, entries: list[tuple[bytes, memoryview, Check]]) -> None:
+    def _append(self, entries: list[tuple[bytes, memoryview, int, Check]]) -> None:
         """The bytes, then their claim, then their slots: it may be killed between any two."""
-        new: dict[bytes, tuple[memoryview, Check]] = {}
+        new: dict[bytes, tuple[memoryview, int, Check]] = {}
         room, slots, offset = self.room(), self._free_slots(), self._header[_END]
-        for digest, view, check in entries:
+        for digest, view, checksum, check in entries:
             fits = view.nbytes <= room and len(new) < slots
             if fits and digest not in new and not self._table.find(digest)[0]:
-                new[digest] = view, check
+                new[digest] = view, checksum, check
                 room -= view.nbytes
         if not new:
             return
-        end = offset + os.pwritev(self._data, [view for view, _ in new.values()], offset)
+        end = offset + os.pwritev(self._data, [view for view, *_ in new.values()], offset)
         self._header[_END] = end
         self._header[_ENTRIES] += len(new)
-        for digest, (view, check) in new.items():
+        for digest, (view, checksum, check) in new.items():
             if offset + view.nbytes <= end:
-                self._table.add(digest, offset, view.nbytes, check)
+                self._table.add(digest, offset, view.nbytes, checksum, check)
             offset += view.nbytes
 
     @contextlib.contextmanager

@@ -1,7 +1,8 @@
 """A hash table in shared memory, from 128-bit keys to places in a file. Reading takes no lock.
 
-A slot is six words: the key's halves, XORed with the offset and the size, then those two, and then
-a `Check`. So a slot that is half written, by a process that is slow or was killed, matches no key.
+A slot is seven words: the key's halves, XORed with the offset and the size, then those two, the
+value's checksum and a `Check`. So a slot that is damaged or half written, by a process that is slow
+or was killed, matches no key.
 """
 
 from __future__ import annotations
@@ -16,9 +17,10 @@ from torchdali.core.draws import Ints
 
 Digests = npt.NDArray[np.int64]  # two words a key
 
-_WORDS = 6
+_WORDS = 7
 SLOT_BYTES = 8 * _WORDS
 BUCKET = 8  # slots that a batch looks at in one step
+_MOST_BUCKETS = 256  # that a search goes through, since damage may leave no empty slot to end it
 _HALVES = struct.Struct("=qq")
 
 
@@ -46,43 +48,45 @@ class SlotTable:
         """The offset and size, or zeros."""
         return self._probe(*_HALVES.unpack(digest))[1:]
 
-    def add(self, digest: bytes, offset: int, size: int, check: Check = NO_CHECK) -> None:
+    def add(self, digest: bytes, offset: int, size: int, checksum: int, check: Check) -> None:
         low, high = _HALVES.unpack(digest)
         words, at = self._words, self._probe(low, high)[0]
         words[at], words[at + 1], words[at + 3] = low ^ offset, high ^ size, size
-        words[at + 4], words[at + 5] = check
+        words[at + 4], words[at + 5], words[at + 6] = checksum, *check
         words[at + 2] = offset
 
     def find_checked(self, digest: bytes) -> list[int]:
-        """The offset, the size and the two fields of the `Check`. A miss has the offset 0."""
+        """The offset, the size, the checksum and the `Check`'s fields. A miss has the offset 0."""
         at, offset, _ = self._probe(*_HALVES.unpack(digest))
-        return self._words[at + 2 : at + _WORDS].tolist() if offset else [0, 0, 0, 0]
+        return self._words[at + 2 : at + _WORDS].tolist() if offset else [0] * (_WORDS - 2)
 
     def confirm(self, digest: bytes, version: int, generation: int) -> None:
         """Like `drop`, it takes no lock, and leaves alone a newer value of the same key."""
         at, offset, _ = self._probe(*_HALVES.unpack(digest))
-        if offset and self._words[at + 5] == version:
-            self._words[at + 4] = generation
+        if offset and self._words[at + 6] == version:
+            self._words[at + 5] = generation
 
     def drop(self, digest: bytes, version: int) -> None:
         """The slot stays taken, so that the keys behind it are still found."""
         at, offset, _ = self._probe(*_HALVES.unpack(digest))
-        if offset and self._words[at + 5] == version:
+        if offset and self._words[at + 6] == version:
             self._words[at] = self._words[at + 1] = 0
 
     def _probe(self, low: int, high: int) -> tuple[int, int, int]:
         words, at = self._words, low % len(self._buckets) * BUCKET * _WORDS
-        while offset := words[at + 2]:
+        for _ in range(_MOST_BUCKETS * BUCKET):
+            if not (offset := words[at + 2]):
+                break
             if words[at] ^ offset == low and words[at + 1] ^ (size := words[at + 3]) == high:
                 return at, offset, size
             at = (at + _WORDS) % len(words)
         return at, 0, 0
 
     def find_all(self, digests: Digests) -> Ints:
-        """`find_checked` for many keys: four rows, with a column a key."""
-        places = np.zeros((len(digests), 4), np.int64)
+        """`find_checked` for many keys: five rows, with a column a key."""
+        places = np.zeros((len(digests), _WORDS - 2), np.int64)
         rows, buckets = np.arange(len(digests)), digests[:, 0]
-        while len(rows):
+        for _ in range(_MOST_BUCKETS):
             buckets = buckets % len(self._buckets)
             slots = self._buckets.take(buckets, 0)
             same = slots[..., 0] ^ slots[..., 2] == digests[:, :1]
@@ -92,4 +96,6 @@ class SlotTable:
             further = slots[:, -1, 2] != 0
             further[found] = False
             rows, buckets, digests = rows[further], buckets[further] + 1, digests[further]
+            if not len(rows):
+                break
         return places.T

@@ -10,7 +10,7 @@ import pytest
 from tests.datasets.shards.writers import batches, flat, targets
 from torchdali import DecodeError
 from torchdali.datasets import TFRecords
-from torchdali.datasets.shards import tfrecords
+from torchdali.datasets.shards import protos, tfrecords
 
 PLAIN, GZIP = (Path(__file__).parent / f"stored/{name}.tfrecord" for name in ("plain", "gzip"))
 LABELS = [-1, 99, 199, 299, 399]
@@ -96,7 +96,7 @@ def test_other_files_are_refused(tmp_path):
 
 
 def test_a_missing_library_names_its_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "google_crc32c", None)
-    tfrecords._crc32c.cache_clear()
+    monkeypatch.setitem(sys.modules, "google.protobuf.descriptor_pb2", None)
+    protos.message.cache_clear()
     with pytest.raises(ImportError, match=r"torchdali\[tfrecord\]"):
         TFRecords(PLAIN)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import google_crc32c
 import numpy as np
 
-from torchdali.core.extras import needed
 from torchdali.datasets.shards import protos
 from torchdali.datasets.shards.contents import Loaded, Parts, ShardContents, Target, name_of
 from torchdali.datasets.shards.members import bytes_of
@@ -29,13 +28,8 @@ from torchdali.datasets.shards.sharded import Sharded
 _HEADER, _FOOTER = 12, 4  # a length and its checksum; the data's checksum
 
 
-@functools.cache
-def _crc32c() -> Callable[[bytes], int]:
-    return needed("google_crc32c", "Reading TFRecord files", "tfrecord").value
-
-
 def _checksum(data: bytes) -> bytes:
-    crc = _crc32c()(data)
+    crc = google_crc32c.value(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
@@ -67,7 +61,6 @@ class _Features(ShardContents):
         if not isinstance(image, str):
             raise TypeError(f"image is the name of a feature, not {image!r}.")
         self._image = image
-        _crc32c()
         protos.message("Example", "tfrecord")
 
     def load(self, shard: str, key: str, parts: Parts) -> Loaded:

@@ -4,7 +4,6 @@ Each image or video is flat, in the grey of its label. A replaced file keeps its
 of modification. An epoch has each sample once, or ends in an error that says a file has changed.
 """
 
-import gc
 import io
 import os
 import tarfile
@@ -139,7 +138,6 @@ def soak(workload, rounds, device):
     with failing_server(folder) as (url, failures):
         for turn in range(rounds):
             figures = timed(partial(_round, folder, url, device, turn, counts))
-            gc.collect()  # an error's traceback holds the iterator that raised it
             runs.append(figures | held(device) | dict(counts, server_failures=failures.value))
             print(turn, {name: round(value, 1) for name, value in runs[-1].items()}, flush=True)
     return {"soak, replaced": runs}

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torchvision import transforms as T
@@ -11,7 +12,7 @@ from torchvision import transforms as T
 import torchdali as td
 from tests import videos
 from tests.datasets.shards.test_videos import clip_of, in_tar
-from tests.files import rewrite_unseen
+from tests.files import rewrite_unseen, without_change_times
 from tests.helpers import (
     Deferring,
     assert_same,
@@ -88,6 +89,65 @@ def test_videos(made, tmp_path, device, monkeypatch, kind):
             in_tar(folder / "a.tar", paths), None, lambda one: clip_of(one, [30, 2])
         )
     assert_kept(dataset, device, folder)
+
+
+@pytest.mark.parametrize("damage", ["flipped", "zeroed", "cut"])
+@pytest.mark.parametrize("kind", ["images", "videos"])
+def test_damaged_entries_are_read_again(tmp_path, made, device, kind, damage):
+    paths = [tmp_path / f"{seed}.png" for seed in range(3)]
+    for seed, path in enumerate(paths):
+        picture(seed).save(path)
+    dataset = td.datasets.ImageList(paths, transform=small())
+    if kind == "videos":
+        dataset = td.datasets.VideoFolder([made("mpeg4.avi")], 2, 9)
+    expected, cache = epoch(dataset, device), shared_cache(BUDGET)
+    for _ in range(2):
+        epoch(dataset, device, cache="ram")
+    data = np.fromfile(cache.data_path, np.uint8)
+    data[::501] ^= 4
+    {"flipped": data, "zeroed": 0 * data, "cut": data[:9]}[damage].tofile(cache.data_path)
+    for _ in range(3):
+        misses = cache.stats()["misses"]
+        assert_same(epoch(dataset, device, cache="ram"), expected)
+    assert cache.stats()["misses"] == misses
+
+
+def test_the_native_reader_takes_sound_entries_of_any_length(tmp_path, kernel_device):
+    lengths = 4096, 4101, 12287, 12288, 12289, 24576, 100_003
+    for length in lengths:
+        data = encode(picture(0)) + np.random.default_rng(length).bytes(length)
+        (tmp_path / f"{length}.jpg").write_bytes(data[:length])
+    dataset = td.datasets.ImageList(sorted(tmp_path.iterdir()), transform=small())
+    loader = td.DataLoader(dataset, 7, device=kernel_device, cache="ram", cache_bytes=BUDGET)
+    assert_same(list(loader), list(loader))
+    assert not loader.stats()["decoded"]["cpu"] and shared_cache(BUDGET).stats()["hits"] == 7
+
+
+def test_without_change_times_a_new_loader_gets_a_rewritten_image(tmp_path, device, monkeypatch):
+    without_change_times(monkeypatch)
+    dataset = td.datasets.ImageList([path := tmp_path / "a.bmp"], transform=small())
+    for seed in 0, 1, 1:
+        picture(seed).save(path)
+        assert_same(epoch(dataset, device, cache="ram", cache_bytes=BUDGET), epoch(dataset, device))
+    assert shared_cache(BUDGET).stats()["hits"] == 1
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_without_change_times_a_rewritten_video_is_noticed(tmp_path, monkeypatch, cached):
+    without_change_times(monkeypatch)
+    paths = [
+        Path(videos.write(tmp_path / f"{count}.avi", "rawvideo", size=(16, 8), ticks=range(count)))
+        for count in (2, 3)
+    ]
+    short, long, path = paths[0].read_bytes(), paths[1].read_bytes(), paths[0]
+    path.write_bytes(short.ljust(len(long), b"\0"))
+    with using(shared_cache(BUDGET) if cached else None):
+        old = td.datasets.VideoFolder([path], 1, labels=[0])
+        assert len(old) == len(td.Video(path)) == 2
+        path.write_bytes(long)
+        assert len(td.datasets.VideoFolder([path], 1, labels=[0])) == len(td.Video(path)) == 3
+        with pytest.raises(td.DecodeError, match="has changed since it was indexed"):
+            old[0]
 
 
 def test_what_does_not_fit_is_read_from_the_disk(folder, device):

@@ -2,7 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
+
+from torchdali.core.secrets import censor, shown
+
+_NOT_FETCHED = "Check the URL. Only shards and Hugging Face cells are fetched: download the rest."
+
+
+def _without_secrets(path: str, cause: str, remedy: str) -> tuple[str, str, str]:
+    """For a new error. The one that is being handled is printed with it, so it loses them too."""
+    censor(handled := sys.exc_info()[1])
+    if isinstance(handled, FileNotFoundError) and ":/" in str(handled.filename):
+        remedy = _NOT_FETCHED
+    return shown(str(path)), shown(cause), shown(remedy)
 
 
 class DecodeError(OSError):
@@ -32,6 +45,7 @@ class DecodeError(OSError):
         index: Any = None,
         remedy: str = 'Replace the file, or pass on_error="skip".',
     ) -> None:
+        path, cause, remedy = _without_secrets(path, cause, remedy)
         # torch rebuilds a worker's exception from its message alone, which arrives as `path`.
         where = path if index is None else f"{path} (sample {index})"
         super().__init__(f"{where}: {cause}.\n{remedy}" if cause else path)
@@ -80,6 +94,7 @@ class AnnotationError(ValueError):
     def __init__(
         self, path: str, cause: str = "", line: int | None = None, remedy: str = ""
     ) -> None:
+        path, cause, remedy = _without_secrets(path, cause, remedy)
         where = path if line is None else f"{path}, line {line}"
         super().__init__(f"{where}: {cause}.\n{remedy}".rstrip() if cause else path)
         self.path = path
@@ -101,6 +116,9 @@ class SizeError(ValueError):
 
 class StallError(RuntimeError):
     """No batch has come within the timeout. It is a RuntimeError, as torch's own timeout is."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(shown(message))
 
 
 def stalled_read(names: list[str], seconds: float) -> StallError:

@@ -13,13 +13,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from torchdali.core.secrets import shown
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def examples(items: Sequence[Any]) -> str:
     """List the first three items, and count the rest."""
     more = f" and {len(items) - 3:,} more" if len(items) > 3 else ""
-    return ", ".join(map(str, items[:3])) + more
+    return ", ".join(shown(str(item)) for item in items[:3]) + more
 
 
 class CountedProblem(NamedTuple):
@@ -70,7 +72,7 @@ def report(
     """Warn "2 of 9 <what>: a, b." at the user's own line, unless there are no items."""
     if not len(items):
         return
-    found = CountedProblem(topic, what, list(map(str, items)), total, remedy)
+    found = CountedProblem(topic, what, [shown(str(item)) for item in items], total, remedy)
     if (reports := _reports.get()) is not None:
         reports.append(found)
         return

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import torch
 
+from torchdali.core.secrets import shown
+
 _BYTES = 512
 _own: memoryview | None = None
 
@@ -26,5 +28,5 @@ class Board:
 def now_loading(what: object, kind: str = "") -> None:
     """A sample's index, or a file's name. Outside our workers it does nothing."""
     if _own is not None:
-        text = f"{kind}{what}".encode(errors="replace")[1 - _BYTES :] + b"\0"
+        text = shown(f"{kind}{what}").encode(errors="replace")[1 - _BYTES :] + b"\0"
         _own[: len(text)] = text

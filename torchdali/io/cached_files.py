@@ -14,7 +14,7 @@ import numpy.typing as npt
 from torchdali.io.member import Member
 from torchdali.io.ram_cache import RamCache
 from torchdali.io.ram_table import NO_CHECK, Check
-from torchdali.io.stamp import Stamp, settled_stamp, stamp_of
+from torchdali.io.stamp import Stamp, identity_of, settled_stamp, stamp_of
 
 Encoded = str | Member | npt.NDArray[np.uint8]  # where the file is, or its bytes
 Buffer = bytes | memoryview | npt.NDArray[np.uint8]
@@ -60,9 +60,10 @@ def _version(stamp: Stamp) -> int:
 
 
 def _stamp_of(source: str | Member) -> Stamp | None:
+    path = source if isinstance(source, str) else source.path
     try:
-        return stamp_of(os.stat(source if isinstance(source, str) else source.path))
-    except OSError:
+        return identity_of(path, os.stat(path))
+    except (OSError, ValueError):  # which is for a NUL in the path
         return None
 
 
@@ -88,7 +89,9 @@ def _stamp_if_it_holds(source: str | Member, data: Buffer) -> Stamp | None:
     try:
         stamp = settled_stamp(member.path)
         is_whole = member is source or stamp.size == len(data)
-        return stamp if is_whole and member.read() == bytes(data) else None
+        found = _stamp_of(source)
+        is_settled = found is not None and found.status == stamp.status
+        return found if is_whole and is_settled and member.read() == bytes(data) else None
     except OSError:
         return None
 

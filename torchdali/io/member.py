@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import ShardChanged
-from torchdali.io.stamp import ContentDigest, Stamp, is_unchanged
+from torchdali.io.stamp import SHARD_TRUST, ContentDigest, Stamp, is_unchanged
 
 
 class Shard(NamedTuple):
@@ -22,10 +22,11 @@ class Shard(NamedTuple):
     stamp: Stamp
     content_of: ContentDigest
 
-    def check(self) -> None:
+    def check(self, trust: float = SHARD_TRUST) -> None:
         """Raises `ShardChanged`. Called after a read, it shows that the bytes are right."""
         try:
-            is_same = is_unchanged(self.stamp, self.path, os.stat(self.path), self.content_of)
+            status = os.stat(self.path)
+            is_same = is_unchanged(self.stamp, self.path, status, self.content_of, trust)
         except FileNotFoundError:
             is_same = False
         if not is_same:

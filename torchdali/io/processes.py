@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 _WORTH_PROCESSES = 0.25  # seconds of work, after which the rest goes to other processes
 
 
-class _Progress(tqdm):
+class Progress(tqdm):
     """A progress bar without tqdm's monitor thread."""
 
     monitor_interval = 0
@@ -30,7 +30,7 @@ def each_result(
 ) -> Generator[Result, None, None]:
     """In the order of `paths`. The bar shows after `delay` seconds."""
     cores = 1 if multiprocessing.current_process().daemon else usable_cores()
-    with _Progress(desc=f"torchdali: {doing}", total=len(paths), unit=unit, delay=delay) as bar:
+    with Progress(desc=f"torchdali: {doing}", total=len(paths), unit=unit, delay=delay) as bar:
         start, done = time.perf_counter(), 0
         while done < len(paths) and (cores == 1 or time.perf_counter() - start < _WORTH_PROCESSES):
             yield work(paths[done])

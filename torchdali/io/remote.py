@@ -18,10 +18,12 @@ from typing import Any
 
 from torchdali.core.errors import ShardChanged
 from torchdali.core.extras import needed
+from torchdali.core.secrets import shown
 from torchdali.core.worker_status import now_loading
 from torchdali.io.ram_cache import active_cache
 from torchdali.io.remote_ranges import Replaced, ranges_of, seconds_to_wait, version_in
-from torchdali.io.urls import archive_of, is_url, shown, unchained, without_secrets
+from torchdali.io.stamp import Stamp, digest_of
+from torchdali.io.urls import archive_of, is_url, unchained, without_secrets
 
 BLOCK = 8 << 20
 LEAST_REQUEST = 64 << 10
@@ -176,7 +178,7 @@ class RemoteInput:
     """
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        now_loading(shown(url))
+        now_loading(url)
         # A member's own details come from its archive's directory, which is read only once.
         self._archive, of_archive = None, ""
         if archive := archive_of(url):
@@ -197,6 +199,8 @@ class RemoteInput:
         self.size: int = details["size"]
         self.has_version = bool(version := version_in(details) + of_archive)
         self.version = _digest(self.size, version)[:16]
+        # The digest of its version stands for that of a sample, and is 0 if it has none.
+        self.stamp = Stamp(self.size, sample=self.has_version * digest_of(self.version.encode()))
         self._key = _digest(url, BLOCK, self.version)
         self._request = BLOCK
         self._start, self._data = 0, b""

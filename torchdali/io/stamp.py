@@ -2,13 +2,15 @@
 
 Size and time of modification are not enough, since `cp -p`, `rsync -t` and reproducible archives
 keep both. No program can set the change time, so it and the inode show that a file is untouched.
-Where those two differ, as after a remount, a copy or a `chmod`, digests of the bytes decide.
+Where those two differ, as after a remount, a copy or a `chmod`, digests of the bytes decide. On a
+disk that keeps no change time, the digest of a sample is always compared.
 """
 
 from __future__ import annotations
 
 import hashlib
 import os
+import stat
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,6 +18,8 @@ from typing import NamedTuple
 _BLOCKS, _BLOCK_BYTES = 16, 4096  # of the sample, from the file's first byte to its last
 _SECOND = 10**9
 _TICK = _SECOND // 100  # two writes within one tick of the kernel's clock leave the same times
+# Seconds for which a shard's sample is not taken again. A batch may read from a hundred shards.
+SHARD_TRUST = 1.0
 
 ContentDigest = Callable[[str], int]  # of all that an index of the file at that path rests on
 
@@ -35,6 +39,11 @@ class Stamp(NamedTuple):
         """The part that `stat` gives."""
         return self[:4]
 
+    @property
+    def has_change_time(self) -> bool:
+        """SquashFS, FAT and mounted buckets give 0 or a coarse time of modification for it."""
+        return self.changed not in (0, self.modified) or self.changed % _TICK != 0
+
     def is_recent(self, start: int) -> bool:
         """Whether the file may have been written since that `time.time_ns()`."""
         return start - _TICK < self.changed < time.time_ns() + _TICK
@@ -42,6 +51,13 @@ class Stamp(NamedTuple):
 
 def stamp_of(status: os.stat_result) -> Stamp:
     return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino % 2**63)
+
+
+def identity_of(path: str, status: os.stat_result) -> Stamp:
+    """The cheapest stamp that differs for a file that has been replaced or rewritten."""
+    stamp = stamp_of(status)
+    needs_sample = not stamp.has_change_time and stat.S_ISREG(status.st_mode)
+    return stamp._replace(sample=_sample_of(path, stamp.size)) if needs_sample else stamp
 
 
 def settled_stamp(path: str) -> Stamp:
@@ -90,9 +106,7 @@ def renewed(kept: Stamp, path: str, content_of: ContentDigest | None) -> Stamp |
     Without `content_of`, a file with another change time is the same only if the sample covers it.
     """
     now = stamp_of(os.stat(path))
-    # SquashFS and mounted buckets keep no change time, and give that of modification for it.
-    has_change_time = now.changed != now.modified or now.changed % _SECOND
-    if now.status == kept.status and (has_change_time or not kept.sample):
+    if now.status == kept.status and (now.has_change_time or not kept.sample):
         return kept
     if (now.size, now.modified) != (kept.size, kept.modified) or not (kept.sample and now.size):
         return None
@@ -104,14 +118,23 @@ def renewed(kept: Stamp, path: str, content_of: ContentDigest | None) -> Stamp |
     return None
 
 
-_confirmed: set[int] = set()  # hashes of pairs of stamps that have turned out to be of one file
+_confirmed: dict[int, float] = {}  # when two stamps turned out to be of one file, by their hash
 
 
-def is_unchanged(kept: Stamp, path: str, status: os.stat_result, content_of: ContentDigest) -> bool:
-    """For a file in use, whose `stat` is `status`. Its bytes are compared once for each change."""
-    if (now := stamp_of(status)).status == kept.status or hash((kept, now)) in _confirmed:
+def is_unchanged(
+    kept: Stamp, path: str, status: os.stat_result, content_of: ContentDigest, trust: float = 0
+) -> bool:
+    """For a file in use, whose `stat` is `status`. Its bytes are compared once for each change.
+
+    Without a change time, they are compared again unless that was done `trust` seconds ago.
+    """
+    now = stamp_of(status)
+    if now.status == kept.status and now.has_change_time:
+        return True
+    key = hash((kept, now))
+    if key in _confirmed and (now.has_change_time or time.monotonic() < _confirmed[key] + trust):
         return True
     if (found := renewed(kept, path, content_of)) is None or found.status != now.status:
         return False
-    _confirmed.add(hash((kept, now)))
+    _confirmed[key] = time.monotonic()
     return True

@@ -1,4 +1,4 @@
-"""Telling URLs from paths, and keeping their secrets out of messages."""
+"""Tells URLs from paths, and takes fsspec's chains of them apart."""
 
 from __future__ import annotations
 
@@ -7,22 +7,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
+from torchdali.core.secrets import USER, shown
+
 _URL = re.compile(r"(\w+::)*[a-zA-Z][\w+.-]*://")
 _NEXT_IN_CHAIN = re.compile(r"(::(?=[a-zA-Z][\w+.-]*://))")
 _MEMBER = re.compile(r"(zip|tar|libarchive|gzip|bz2|xz)://.*::")
-# A password may hold slashes, as S3's do, so a colon starts one unless a port follows it.
-_USER = re.compile(r"(?<=://)([^/:\[]*:(?!\d+/)[^@]*@)?([^/?]*@)?")
 
 
 def is_url(shard: str) -> bool:
     return _URL.match(shard) is not None
-
-
-def shown(url: str) -> str:
-    """Without its user, password and query, or those of the other URLs in its chain."""
-    if "://" not in url:
-        return url
-    return "".join(_USER.sub("", one, 1).partition("?")[0] for one in _NEXT_IN_CHAIN.split(url))
 
 
 def unchained(url: str) -> str:
@@ -31,7 +24,7 @@ def unchained(url: str) -> str:
     def escaped(one: str) -> str:
         if not one.startswith(("http://", "https://")):
             return one
-        one = _USER.sub(lambda user: user[0].replace("::", "%3A%3A"), one, 1)
+        one = USER.sub(lambda user: user[0].replace("::", "%3A%3A"), one, 1)
         return re.sub(r"\?.*", lambda query: query[0].replace("::", "%3A%3A"), one)
 
     return "".join(map(escaped, _NEXT_IN_CHAIN.split(url)))
@@ -46,9 +39,9 @@ def without_secrets(text: str, url: str, options: Mapping[str, Any]) -> str:
     """For another library's message, which may quote any part of what it was given."""
     secrets = set(_strings(options))
     for one in _NEXT_IN_CHAIN.split(url):
-        if user := _USER.search(one):
+        if user := USER.search(one):
             secrets |= {*user[0].removesuffix("@").split(":", 1)}
-        query = _USER.sub("", one, 1).partition("?")[2]
+        query = USER.sub("", one, 1).partition("?")[2]
         secrets |= {field.split("=", 1)[-1] for field in query.split("&")}
     secrets |= {spelled(secret) for secret in secrets for spelled in (quote, unquote)}
     text = re.sub(r"\S+://\S*", lambda found: shown(found[0]), text.replace(url, shown(url)))
@@ -63,12 +56,3 @@ def _strings(value: Any) -> Iterator[str]:
     elif isinstance(value, (Mapping, list, tuple)):
         for one in value.values() if isinstance(value, Mapping) else value:
             yield from _strings(one)
-
-
-def refuse_url(path: str, taker: str) -> None:
-    """Or it would be reported as a missing file, with its secrets."""
-    if is_url(path):
-        raise ValueError(
-            f"{taker} reads local files, and {shown(path)} is a URL.\nCopy the data to a disk, or "
-            "mount its bucket. WebDataset and TFRecords read URLs."
-        )

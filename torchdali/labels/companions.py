@@ -9,6 +9,7 @@ from typing import Any
 
 from torchdali.core.draws import Ints
 from torchdali.core.errors import AnnotationError
+from torchdali.core.secrets import local_path
 from torchdali.io.walk import walk
 from torchdali.labels.classes import Label
 from torchdali.labels.parsing import text_file
@@ -43,7 +44,7 @@ class Masks(Companions):
 def find_companions(root: Places, taker: str) -> tuple[str, list[str], list[str], bool]:
     """List the files under `root`, as the fields of `Companions`. Errors name `taker`."""
     if isinstance(root, Mapping):
-        paths = [os.path.abspath(os.fsdecode(path)) for path in root.values()]
+        paths = [os.path.abspath(local_path(path)) for path in root.values()]
         kinds = {os.path.isdir(path) for path in paths if os.path.exists(path)}
         if len(kinds) != 1:
             cause = "its paths are videos and folders both" if kinds else "none of its paths exists"

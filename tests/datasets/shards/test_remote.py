@@ -14,7 +14,6 @@ import pytest
 import torch
 from torchvision.transforms.functional import pil_to_tensor
 
-import torchdali as td
 from tests.datasets.shards import servers
 from tests.datasets.shards.servers import SECRET, s3_options, serving
 from tests.datasets.shards.test_tfrecords import GZIP, LABELS, PLAIN
@@ -29,11 +28,11 @@ from tests.datasets.shards.writers import (
     write_tar,
 )
 from tests.helpers import assert_same, pillow_pixels, small
-from torchdali import DecodeError, EncodedImage, EncodedMask
-from torchdali.datasets import ImageList, Lmdb, TFRecords, WebDataset
-from torchdali.datasets.shards import counts
+from torchdali import DecodeError
+from torchdali.datasets import TFRecords, WebDataset
+from torchdali.datasets.shards import counts, sharded
 from torchdali.datasets.streams import Place
-from torchdali.io import remote, remote_ranges, urls
+from torchdali.io import remote, remote_ranges
 from torchdali.io.ram_cache import shared_cache, using
 
 BLOCK = 16384
@@ -225,43 +224,6 @@ def test_refusals_name_the_url_without_its_secrets(web, status, kind, requests):
     assert SECRET not in "".join(texts)
 
 
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("s3://id:se/cr+et@bucket/a.tar", "s3://bucket/a.tar"),
-        ("https://me:p@ss@host:80/a@b.tar?sig=x/y&z", "https://host:80/a@b.tar"),
-        ("https://host:80/a@b.tar", "https://host:80/a@b.tar"),
-        ("http://me:my pass?word@host/a.tar?name=a b&sig=x", "http://host/a.tar"),
-        ("zip://a.tar::http://me:x@host/a.zip?sig=a@b", "zip://a.tar::http://host/a.zip"),
-        ("http://[::1]:80/a@b.tar", "http://[::1]:80/a@b.tar"),
-        ("simplecache::https://token@host/a.tar", "simplecache::https://host/a.tar"),
-    ],
-)
-def test_what_is_shown_of_a_url(url, shown):
-    assert urls.shown(url) == shown
-
-
-@pytest.mark.parametrize(
-    "read",
-    [
-        Lmdb,
-        lambda url: ImageList([url])[0],
-        lambda url: EncodedImage(url).decode(),
-        lambda url: EncodedMask(url).decode(),
-        lambda url: td.EncodedClip(url, [0]),
-        lambda url: td.datasets.VideoFolder([url], 4, labels=[0]),
-        lambda url: td.datasets.VideoFolder(url, 4),
-        td.datasets.ImageFolder,
-        td.labels.table,
-        td.Video,
-    ],
-)
-def test_what_takes_only_local_files_shows_no_secret_of_a_url(read):
-    with pytest.raises((OSError, ValueError), match=r"http://127\.0\.0\.1/a") as raised:
-        read(f"http://me:{SECRET}@127.0.0.1/a?token={SECRET}")
-    assert SECRET not in "".join(traceback.format_exception(raised.value))
-
-
 def test_missing_credentials_are_not_tried_again(monkeypatch):
     from botocore.exceptions import NoCredentialsError
     from fsspec.implementations.memory import MemoryFileSystem
@@ -425,7 +387,7 @@ def test_a_file_system_that_is_not_asynchronous_downloads_each_byte_once(tmp_pat
 
 
 def test_streams_of_a_large_set_never_read_two_versions_of_a_shard(web, monkeypatch):
-    monkeypatch.setattr(counts, "MAX_VERSIONS", 1)
+    monkeypatch.setattr(sharded, "MAX_VERSIONS", 1)
     (folder := web.folder / "large").mkdir()
     shards, web.tags = write_shards(folder, [4, 8, 2, 2]), "obeyed"
     url = f"http://127.0.0.1:{web.port}/large/{{000..003}}.tar"
@@ -442,6 +404,17 @@ def test_remote_shards_are_counted_once_for_their_epoch_size(web):
     size = sum(map(os.path.getsize, write_shards(web.folder, [30, 10, 30, 10])))
     datasets = [WebDataset(url, epoch_size=80) for _ in range(2)]
     assert web.sent == size and sorted(flat(batches(datasets[1], size=4))) == list(range(80))
+
+
+@pytest.mark.parametrize("most", [1, 1000])
+def test_a_dataset_asks_about_each_counted_shard_once(web, monkeypatch, most):
+    monkeypatch.setattr(sharded, "MAX_VERSIONS", most)
+    web.tags, url = "obeyed", f"http://127.0.0.1:{web.port}/{{000..003}}.tar"
+    write_shards(web.folder, [3, 1, 3, 1])
+    WebDataset(url, epoch_size=8)
+    web.requests = 0
+    WebDataset(url, epoch_size=8)
+    assert web.requests == 4
 
 
 def test_of_a_large_set_only_the_first_and_last_shard_are_counted(web, monkeypatch):

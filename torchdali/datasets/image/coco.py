@@ -12,6 +12,7 @@ from torchvision import datasets, tv_tensors
 from torchvision.datasets.vision import StandardTransform
 
 from torchdali.core.errors import AnnotationError
+from torchdali.core.secrets import shown
 from torchdali.datasets.deferred import defer
 from torchdali.datasets.image.coco_file import read_coco
 from torchdali.datasets.image.coco_masks import paint
@@ -91,6 +92,9 @@ class CocoDetection(datasets.CocoDetection):
         self._transforms = transforms
         self._deferred_part = _part_with_image(transforms)
         self._deferred = defer(self._deferred_part)
+
+    def __repr__(self) -> str:
+        return shown(super().__repr__())
 
     def __getitem__(self, index: int) -> Any:
         image_id, transforms = self.ids[index], self._transforms

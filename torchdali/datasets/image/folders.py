@@ -14,10 +14,10 @@ from torchvision.datasets.folder import default_loader
 
 from torchdali.core.draws import Ints
 from torchdali.core.fetch_context import labelled
+from torchdali.core.secrets import censor, local_path, shown
 from torchdali.datasets.image.packed_list import PackedList
 from torchdali.datasets.image.tabular import Tabular
 from torchdali.datasets.image.unaltered import is_torchvisions
-from torchdali.io.urls import refuse_url
 from torchdali.media.image.encoded import EncodedImage
 
 Path = str | os.PathLike[str]
@@ -41,7 +41,11 @@ def samples_of(dataset: Any) -> Any:
 def labelled_sample(dataset: Any, index: int) -> tuple[Any, Any]:
     """Get a sample as torchvision does, but let the transform see the target too."""
     path, given = samples_of(dataset)[index]
-    change, image = dataset.target_transform, dataset.loader(path)
+    try:
+        change, image = dataset.target_transform, dataset.loader(path)
+    except Exception as error:
+        censor(error)
+        raise
     target = functools.cache(lambda: given if change is None else change(given))
     with labelled(target):
         image = image if dataset.transform is None else dataset.transform(image)
@@ -90,9 +94,12 @@ class ImageFolder(datasets.ImageFolder):
                 "exif_transpose=True needs the default loader. Leave `loader` out, or call "
                 "PIL.ImageOps.exif_transpose in yours."
             )
-        refuse_url(str(root), "ImageFolder")
         loader = load_upright if exif_transpose else loader
-        super().__init__(root, transform, target_transform, loader, is_valid_file, allow_empty)
+        try:
+            super().__init__(root, transform, target_transform, loader, is_valid_file, allow_empty)
+        except OSError as error:
+            censor(error)
+            raise
 
     __getitem__ = labelled_sample
 
@@ -134,7 +141,7 @@ class ImageList(datasets.VisionDataset, Tabular):
     ) -> None:
         if isinstance(paths, (str, os.PathLike)):
             raise TypeError(
-                f"ImageList takes a list of paths, not the one path {os.fspath(paths)!r}. "
+                f"ImageList takes a list of paths, not the one path {local_path(paths)!r}. "
                 "For a folder of class folders, use ImageFolder."
             )
         if isinstance(labels, Mapping):
@@ -146,8 +153,6 @@ class ImageList(datasets.VisionDataset, Tabular):
                 f"ImageList got {len(packed)} paths and {len(packed.labels)} labels. "
                 "Give one label a path, in the same order."
             )
-        if len(packed) and type(self) is ImageList:  # a subclass may fetch them
-            refuse_url(packed[0][0], "ImageList")
         if all(getattr(type(self), name) is getattr(ImageList, name) for name in _LISTS):
             self._packed_list = packed
             for name in _LISTS:
@@ -187,6 +192,9 @@ class ImageList(datasets.VisionDataset, Tabular):
 
     def __len__(self) -> int:
         return len(samples_of(self))
+
+    def __repr__(self) -> str:
+        return shown(super().__repr__())
 
     def is_tabular(self) -> bool:
         """A subclass, or a list that has been changed, is treated as torchvision's datasets are."""

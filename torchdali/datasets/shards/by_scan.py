@@ -7,11 +7,11 @@ from collections.abc import Callable, Generator, Mapping
 from typing import Any, NamedTuple
 
 from torchdali.core.errors import DecodeError
+from torchdali.core.secrets import shown
 from torchdali.datasets.shards import inputs
 from torchdali.datasets.shards.contents import Loaded, ShardContents, name_of
 from torchdali.datasets.shards.order import Order, Share
 from torchdali.datasets.shards.records import BadSample, Damage, Record, damaged, unusable
-from torchdali.io.urls import shown
 
 WINDOW = 1000
 MAX_WINDOW_BYTES = 128 << 20

@@ -17,13 +17,13 @@ from torchdali.core.arguments import sample_index
 from torchdali.core.errors import DecodeError, ShardChanged
 from torchdali.core.extras import needed
 from torchdali.core.fetch_context import labelled
+from torchdali.core.secrets import local_path
 from torchdali.datasets.identified import Identified
 from torchdali.datasets.shards import lmdb_pages, protos
 from torchdali.datasets.shards.contents import Transforming, name_of
 from torchdali.datasets.shards.records import BadSample, Damage
 from torchdali.io.member import Shard
 from torchdali.io.stamp import no_content, sampled_stamp
-from torchdali.io.urls import refuse_url
 from torchdali.media.image.encoded import EncodedImage
 from torchdali.recording.recorder import recording
 
@@ -97,8 +97,7 @@ class Lmdb(Transforming, Identified, Dataset[tuple[Any, Any]]):
         self.transform, self.target_transform = transform, target_transform
         self.applies_exif = bool(exif_transpose)
         protos.message("Datum", "lmdb")
-        refuse_url(path := os.fsdecode(path), "Lmdb")
-        self._path = path = os.path.abspath(path)
+        self._path = path = os.path.abspath(local_path(path))
         self._file = os.path.join(path, "data.mdb") if os.path.isdir(path) else path
         if not os.path.isfile(self._file):
             raise FileNotFoundError(

@@ -22,6 +22,7 @@ from torchdali.datasets.shards.records import Format
 from torchdali.io import moved
 from torchdali.io.file_lock import LockStatus, file_lock
 from torchdali.io.member import Shard
+from torchdali.io.processes import Progress
 from torchdali.io.stamp import renewed, sampled_stamp
 
 Result = TypeVar("Result")
@@ -43,9 +44,9 @@ class ShardCatalog:
         shard = self.shards[number]
         found = self._unkept.get(shard.path) or index.read(index.file_of(shard.path, self._form))
         if found is None or found.summary.stamp.content != shard.stamp.content:
-            shard.check()
+            shard.check(trust=0)
             found = self._keep(shard.path, index.build(shard.path, self._form))
-        shard.check()
+        shard.check(trust=0)
         return found
 
     def _kept_summary(self, path: str) -> ShardSummary | None:
@@ -99,10 +100,8 @@ def shared_out(
     """What is `kept` of each shard. Where that is None, one process at a time may `make` it."""
     known = {shard: found for shard in shards if (found := kept(shard)) is not None}
     if missing := [shard for shard in dict.fromkeys(shards) if shard not in known]:
-        from tqdm import tqdm
-
         options = {"unit": "shard", "delay": 2, "leave": False, "disable": None}
-        with tqdm(desc=doing, total=len(missing), **options) as bar:
+        with Progress(desc=doing, total=len(missing), **options) as bar:
             # First those that no other process is at, and then a wait for the rest.
             for timeout in 0, math.inf:
                 for shard in [shard for shard in missing if shard not in known]:

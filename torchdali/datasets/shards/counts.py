@@ -17,96 +17,82 @@ from torchdali.datasets.shards import index, inputs
 from torchdali.datasets.shards.catalog import shared_out, try_to_write
 from torchdali.datasets.shards.index import ShardIndex, ShardSummary
 from torchdali.datasets.shards.records import Damage, Format
-from torchdali.io.remote import RemoteInput
-from torchdali.io.stamp import Stamp, digest_of, renewed, sampled_stamp
+from torchdali.io.stamp import Stamp, renewed
 from torchdali.io.urls import is_url
 
 MAX_DOWNLOAD_BYTES = 8 << 30
 # An epoch below this share of a large set is not meant to hold it all, and is worth no whole pass.
 _SHORT_EPOCH = 1 / 10
-MAX_VERSIONS = 1000  # each takes a request
 _REQUESTS_AT_ONCE = 16
 _COUNTING = "Counting samples once (a list of counts as epoch_size spares this)"
 
 
-def versions_of(shards: list[str], options: Mapping[str, Any]) -> dict[str, str]:
-    """The version of each, so that streams that share a shard all read the same one."""
+class Survey:
+    """What one look at each shard has shown, and the counts of samples that go with it.
 
-    def version_of(shard: str) -> str:
-        with contextlib.closing(inputs.opened(shard, options)) as file:
-            return file.version
-
-    if sum(map(is_url, shards)) > MAX_VERSIONS:
-        return {}
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-        return dict(zip(shards, threads.map(version_of, shards), strict=True))
-
-
-def counts_of(
-    shards: list[str], options: Mapping[str, Any], form: Format, epoch_size: int
-) -> list[int] | None:
-    """The samples of each shard. None for a short epoch of a large remote set."""
-    counter = _Counter(options, form)
-    if counter.can_afford(shards):
-        return counter.counts(shards)
-    # Most writers start a new shard after a fixed number of samples.
-    full, last = counter.counts([shards[0], shards[-1]])
-    if full * (len(shards) - 1) + last == epoch_size:
-        return [full] * (len(shards) - 1) + [last]
-    is_short = epoch_size < _SHORT_EPOCH * full * len(shards)
-    return None if is_short else counter.counts(shards)
-
-
-def file_of(shard: str, form: Format) -> Path:
-    return index.file_of(shard, form).with_suffix(f".{form.name}-count")
-
-
-class _Counter:
-    """Finds the kept counts of shards of one format, and makes the missing ones."""
+    `versions` has each shard that was looked at, so that all streams read the one that was counted.
+    """
 
     def __init__(self, options: Mapping[str, Any], form: Format) -> None:
         self._options, self._form = options, form
-        self._remote: dict[str, Stamp] = {}
+        self.versions: dict[str, str] = {}
+        self._stamps: dict[str, Stamp] = {}
         self._warns = True
 
-    def can_afford(self, shards: list[str]) -> bool:
+    def look_at(self, shards: list[str]) -> None:
+        def look(shard: str) -> None:
+            with contextlib.closing(inputs.opened(shard, self._options)) as file:
+                self.versions[shard], self._stamps[shard] = file.version, file.stamp
+
+        new = [shard for shard in dict.fromkeys(shards) if shard not in self.versions]
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            list(threads.map(look, new))
+
+    def counts(self, shards: list[str], epoch_size: int) -> list[int] | None:
+        """The samples of each shard. None for a short epoch of a large remote set."""
+        if self._can_afford(list(filter(is_url, shards))):
+            return self._counts(shards)
+        # Most writers start a new shard after a fixed number of samples.
+        full, last = self._counts([shards[0], shards[-1]])
+        if full * (len(shards) - 1) + last == epoch_size:
+            return [full] * (len(shards) - 1) + [last]
+        is_short = epoch_size < _SHORT_EPOCH * full * len(shards)
+        return None if is_short else self._counts(shards)
+
+    def _can_afford(self, urls: list[str]) -> bool:
         total = 0
-        for shard in filter(is_url, shards):
-            if (total := total + self._stamp(shard).size) > MAX_DOWNLOAD_BYTES:
+        for start in range(0, len(urls), _REQUESTS_AT_ONCE):
+            self.look_at(some := urls[start : start + _REQUESTS_AT_ONCE])
+            if (total := total + sum(self._stamps[one].size for one in some)) > MAX_DOWNLOAD_BYTES:
                 return False
         return True
 
-    def counts(self, shards: list[str]) -> list[int]:
+    def _counts(self, shards: list[str]) -> list[int]:
+        self.look_at(shards)
         return shared_out(shards, self._kept, self._count, _COUNTING)
-
-    def _stamp(self, shard: str) -> Stamp:
-        """A URL's `sample` is the digest of its version, or 0 if its server tells none."""
-        if not is_url(shard):
-            return sampled_stamp(shard)
-        if shard not in self._remote:
-            source = RemoteInput(shard, self._options)
-            sample = digest_of(source.version.encode()) if source.has_version else 0
-            self._remote[shard] = Stamp(source.size, sample=sample)
-        return self._remote[shard]
 
     def _kept(self, shard: str) -> int | None:
         if (kept := index.read(file_of(shard, self._form))) is None:
             return None
         stamp = kept.summary.stamp
         if is_url(shard):
-            return kept.summary.rows if stamp.sample and stamp == self._stamp(shard) else None
+            return kept.summary.rows if stamp.sample and stamp == self._stamps[shard] else None
         return kept.summary.rows if renewed(stamp, shard, None) else None
 
     def _count(self, shard: str) -> int:
-        stamp, samples, damage = self._stamp(shard), 0, None
-        found = inputs.records(shard, self._options, self._form, lambda *_: False)
+        samples, damage, version = 0, None, self.versions[shard]
+        found = inputs.records(shard, self._options, self._form, lambda *_: False, version=version)
         try:
             with contextlib.closing(found):
                 for _ in found:
                     samples += 1
         except Damage as error:
             damage = str(error)
-        summary = ShardSummary(stamp, True, samples, [], damage)
+        summary = ShardSummary(self._stamps[shard], True, samples, [], damage)
         made = ShardIndex(summary, np.empty(0, index.PART), b"")
         self._warns &= try_to_write(file_of(shard, self._form), made, self._warns)
         return summary.rows
+
+
+def file_of(shard: str, form: Format) -> Path:
+    return index.file_of(shard, form).with_suffix(f".{form.name}-count")

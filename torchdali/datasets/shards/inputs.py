@@ -11,11 +11,12 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 from torchdali.core.errors import ShardChanged
+from torchdali.core.secrets import shown
 from torchdali.core.worker_status import now_loading
 from torchdali.datasets.shards.records import Damage, Format, Input, Record, Wanted
 from torchdali.io.remote import RemoteInput
-from torchdali.io.stamp import is_unchanged, no_content, sampled_stamp
-from torchdali.io.urls import is_url, shown
+from torchdali.io.stamp import SHARD_TRUST, is_unchanged, no_content, sampled_stamp
+from torchdali.io.urls import is_url
 
 _CHUNK = 1 << 20
 # The first bytes of each compression, by the module of Python's that reads it.
@@ -54,11 +55,12 @@ class _WatchedInput(LocalInput):
         super().__init__(path)
         # Through the descriptor, since the path may come to lead to another file.
         self._name, self._own = path, f"/proc/self/fd/{self._file.fileno()}"
-        self._stamp = sampled_stamp(self._own)
-        self.version = f"{self._stamp.sample:x}"
+        self.stamp = sampled_stamp(self._own)
+        self.version = f"{self.stamp.sample:x}"
 
     def check(self) -> None:
-        if not is_unchanged(self._stamp, self._own, os.fstat(self._file.fileno()), no_content):
+        status = os.fstat(self._file.fileno())
+        if not is_unchanged(self.stamp, self._own, status, no_content, SHARD_TRUST):
             raise ShardChanged(
                 f"{self._name} has changed while it was being read.\nStart the epoch afresh, which "
                 "takes the shard as it is now."

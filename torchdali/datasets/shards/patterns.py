@@ -8,8 +8,9 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 
+from torchdali.core.secrets import shown
 from torchdali.datasets.shards import braces
-from torchdali.io.urls import is_url, shown
+from torchdali.io.urls import is_url
 
 Shards = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

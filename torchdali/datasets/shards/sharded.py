@@ -11,17 +11,20 @@ from typing import Any
 import numpy as np
 
 from torchdali.core.arguments import one_of, whole_number
+from torchdali.core.secrets import shown
 from torchdali.datasets.image.tabular import Tabular
 from torchdali.datasets.shards import by_index, by_scan
 from torchdali.datasets.shards.catalog import ShardCatalog
 from torchdali.datasets.shards.contents import ShardContents, Transforming
-from torchdali.datasets.shards.counts import counts_of, versions_of
+from torchdali.datasets.shards.counts import Survey
 from torchdali.datasets.shards.order import Order, shares
 from torchdali.datasets.shards.patterns import Shards, local_files, patterns_of
 from torchdali.datasets.shards.records import damaged
 from torchdali.datasets.streams import Cursor, Place, Streams
 from torchdali.io.remote import remote_files
-from torchdali.io.urls import is_url, shown
+from torchdali.io.urls import is_url
+
+MAX_VERSIONS = 1000  # of remote shards, each of which takes a request
 
 
 class Sharded(Transforming, Tabular, Streams):
@@ -68,10 +71,12 @@ class Sharded(Transforming, Tabular, Streams):
                 f"epoch_size has {len(counts):,} counts, and there are {len(self._shards):,} "
                 "shards. Pass one for each shard, in their order, or the total."
             )
-        self._versions: dict[str, str] = {}
+        survey = Survey(self._options, contents.form)
         if epoch_size and not self._catalog:
-            self._versions = versions_of(self._shards, self._options)
-            counts = counts or counts_of(self._shards, self._options, contents.form, epoch_size)
+            if sum(map(is_url, self._shards)) <= MAX_VERSIONS:
+                survey.look_at(self._shards)
+            counts = counts or survey.counts(self._shards, epoch_size)
+        self._versions = survey.versions
         self._counts = np.array(counts, np.int64) if counts and any(counts) else None
         self._traits = list(map(_trait_of, self._shards))
         window = window or (by_index.WINDOW if self._catalog else by_scan.WINDOW)
@@ -123,9 +128,10 @@ class Sharded(Transforming, Tabular, Streams):
         counts = self._counts if by_scan.was_counted(state) else None
         share = shares(self._order, len(self._shards), place, counts)[stream]
         versions = self._versions
-        if not versions and share.last is not None:
+        if share.last is not None and (last := self._shards[share.last]) not in versions:
             # Too many to ask for all. The next stream begins this one now, and this one ends in it.
-            versions = versions_of([self._shards[share.last]], self._options)
+            (survey := Survey(self._options, self._contents.form)).look_at([last])
+            versions = versions | survey.versions
         source = self._shards, versions, self._options, self._contents
         where = place.epoch, place.rank, stream
         return by_scan.ScanCursor(*source, self._order, share, where, state, finish)

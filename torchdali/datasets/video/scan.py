@@ -11,7 +11,7 @@ import numpy as np
 
 from torchdali.core.draws import Ints
 from torchdali.core.reports import report
-from torchdali.io.urls import refuse_url
+from torchdali.core.secrets import local_path
 
 Root = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -59,22 +59,20 @@ class Listing:
 def folder_or_paths(root: Root) -> str | list[str]:
     """A folder to search, or the videos themselves."""
     if isinstance(root, (str, bytes, os.PathLike)):
-        path = os.path.expanduser(os.fsdecode(root))
-        refuse_url(path, "This dataset")
+        path = os.path.expanduser(local_path(root))
         if not os.path.exists(path):
             raise FileNotFoundError(f"{path} does not exist. Give a folder or a list of videos.")
         return path if os.path.isdir(path) else [path]
     if isinstance(root, (set, frozenset)):
         raise TypeError("A set of paths has another order in each process. Pass sorted(paths).")
     try:
-        paths = [os.fsdecode(path) for path in root]
+        paths = list(map(local_path, root))
     except TypeError as error:
         raise TypeError(
             f"`root` is a folder or a list of paths ({error}). Labels go in `labels`."
         ) from None
     if not paths:
         raise ValueError("The list of videos is empty. Give a folder or at least one path.")
-    refuse_url(paths[0], "This dataset")
     return paths
 
 

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 
 from torchdali.core import json_text
 from torchdali.core.errors import AnnotationError
-from torchdali.io.urls import is_url, shown
 
 Path = str | os.PathLike[str]
 PATHS = str, os.PathLike
@@ -92,8 +91,6 @@ def read_text(path: str, member: str | None = None) -> str:
 
 
 def _read_bytes(path: str, member: str | None) -> bytes:
-    if is_url(path):
-        raise AnnotationError(shown(path), "this is a URL", None, "Download it, and give its path.")
     try:
         with open(path, "rb") as file:
             stream: Any = file

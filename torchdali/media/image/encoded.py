@@ -15,11 +15,12 @@ from PIL import Image
 from torch.utils._pytree import register_pytree_node
 
 from torchdali.core.errors import DecodeError
+from torchdali.core.secrets import local_path, shown
 from torchdali.io import cached_files
 from torchdali.io.cached_files import Encoded
 from torchdali.io.ram_cache import active_cache
 from torchdali.io.remote import DamagedArchive, Remote
-from torchdali.io.urls import is_url, shown
+from torchdali.io.urls import is_url
 from torchdali.media.image import pillow
 from torchdali.media.image.jpeg_size import jpeg_size
 
@@ -143,7 +144,7 @@ class EncodedImage:
         return None
 
     def __repr__(self) -> str:
-        return f"EncodedImage({self.name})"
+        return f"EncodedImage({shown(self.name)})"
 
 
 _warned: set[str] = set()
@@ -160,14 +161,14 @@ def data_and_name(source: Any, taker: str) -> tuple[Encoded, str]:
     if isinstance(source, Mapping):
         return _of_record(source, taker)
     if isinstance(source, (str, os.PathLike)):
-        path = os.fsdecode(source)
+        path = local_path(source)
         try:
             return _path_or_bytes(path), path
         except (OSError, ValueError):  # the decoder reports the cause, under `on_error`
-            return shown(path), shown(path)
+            return path, path
     data = np.frombuffer(_bytes_of(source, taker), np.uint8)
     name = getattr(source, "name", None)
-    return data, name if isinstance(name, str) else f"<{data.size} bytes>"
+    return data, shown(name) if isinstance(name, str) else f"<{data.size} bytes>"
 
 
 def _of_record(record: Mapping[str, Any], taker: str) -> tuple[Encoded, str]:

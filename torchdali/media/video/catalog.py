@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy.typing as npt
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
 from torchdali.io.processes import each_result
-from torchdali.io.stamp import Stamp, renewed, stamp_of, whole_file
+from torchdali.io.stamp import Stamp, renewed, sampled_stamp, stamp_of, whole_file
 from torchdali.media.video import demux, indexer
 from torchdali.media.video.clip import EncodedClip
 from torchdali.media.video.index import Coding, Video, seconds
@@ -29,7 +30,8 @@ from torchdali.media.video.index_store import (
 
 _UNKNOWN = VideoSummary(*Stamp(0), 0, 0, 0, 1, 1, "")
 _SHORT_FRAMES = 400
-_FRAMES = VideoSummary._fields.index("frames")
+_SAMPLE, _FRAMES = map(VideoSummary._fields.index, ("sample", "frames"))
+_READS_AT_ONCE = 16  # of samples, on a disk without change times, which is often far away
 
 
 class VideoCatalog:
@@ -88,13 +90,19 @@ class VideoCatalog:
 
     def _kept(self, numbers: range | list[int]) -> Ints:
         """A `VideoSummary` a row, with no frames where none is kept for the file as it is now."""
-        kept, rows = self.store.summaries(), []
+        kept, rows, doubtful = self.store.summaries(), [], {}
         for path in map(self._paths.__getitem__, numbers):
             row = kept.get(self.store.name_of(path))
             try:
-                rows.append(row if row and row[:4] == stamp_of(os.stat(path)).status else _UNKNOWN)
+                is_same = row and row[:4] == (stamp := stamp_of(os.stat(path))).status
             except OSError:
-                rows.append(_UNKNOWN)
+                is_same = False
+            if is_same and not stamp.has_change_time:
+                doubtful[len(rows)] = path
+            rows.append(row if row and is_same else _UNKNOWN)
+        with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
+            for at, sample in zip(doubtful, threads.map(_sample, doubtful.values()), strict=True):
+                rows[at] = rows[at] if rows[at][_SAMPLE] == sample else _UNKNOWN
         values = np.fromiter(itertools.chain.from_iterable(map(self._row, rows)), np.int64)
         return values.reshape(-1, len(_UNKNOWN))
 
@@ -115,6 +123,13 @@ class VideoCatalog:
         work = functools.partial(_index, [self.store, *self.store.before_move(paths)])
         with contextlib.closing(each_result(work, paths, "indexing", "video")) as results:
             self.store.add(indexes())
+
+
+def _sample(path: str) -> int:
+    try:
+        return sampled_stamp(path).sample
+    except OSError:
+        return 0
 
 
 def _video(store: IndexStore, path: str, stamp: Stamp) -> Video:

@@ -14,8 +14,8 @@ from torch.utils._pytree import register_pytree_node
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
 from torchdali.core.fetch_context import current_fetch
+from torchdali.core.secrets import local_path
 from torchdali.core.tree import map_leaves
-from torchdali.io.urls import refuse_url
 from torchdali.media.image.encoded import EncodedImage, data_and_name
 from torchdali.media.video import readers
 from torchdali.media.video.index import Video, plan
@@ -57,8 +57,7 @@ class EncodedClip:
         self, path: str | os.PathLike[str] | bytes | IO[bytes] | Any, frame_indices: Iterable[int]
     ) -> None:
         if isinstance(path, (str, os.PathLike)) or _is_path_in_bytes(path):
-            refuse_url(path := os.fsdecode(path), "A clip")
-            self.name = os.path.join(os.getcwd(), path)
+            self.name = os.path.join(os.getcwd(), local_path(path))
         else:
             self.data, self.name = data_and_name(path, "EncodedClip")
         frames = np.array([*frame_indices])

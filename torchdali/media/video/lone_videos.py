@@ -66,7 +66,8 @@ def _stamp(path: str, name: str) -> tuple[Stamp, bool]:
     """And whether it is taken to stay as it is, so that a RAM cache may keep it."""
     cache = active_cache()
     if cache is not None and (kept := cached_files.stamp_if_unchanged(path, cache)):
-        return kept, True
+        is_enough = kept.has_change_time or not os.path.exists(path)
+        return kept if is_enough else checked_stamp(name, path), True
     return checked_stamp(name, path), False
 
 

@@ -6,6 +6,8 @@ import operator
 import os
 from typing import Any
 
+from torchdali.core.secrets import local_path
+
 VIDEO_EXTENSIONS = (
     "mp4 m4v mov qt mkv webm avi wmv asf flv f4v mpg mpeg m2v vob ts mts m2ts 3gp 3g2 ogv mxf "
     "y4m ivf h264 h265 hevc"
@@ -38,5 +40,5 @@ def without_extension(name: str) -> str:
 def video_name(value: Any) -> str:
     """Turn a path, or a number that names a video, into a string."""
     if isinstance(value, (str, bytes, os.PathLike)):
-        return os.fsdecode(value)
+        return local_path(value)
     return str(operator.index(value))

@@ -15,7 +15,7 @@ from torchdali.core.errors import DecodeError, as_cause
 from torchdali.io.cached_files import Encoded, keys_of
 from torchdali.io.member import Member
 from torchdali.io.ram_cache import RamCache, active_cache
-from torchdali.io.stamp import Stamp, is_unchanged, stamp_of, whole_file
+from torchdali.io.stamp import Stamp, identity_of, is_unchanged, whole_file
 
 CHANGED = "the file has changed since it was indexed"
 _BLOCK_BYTES = 256 << 10
@@ -29,7 +29,7 @@ def checked_stamp(name: str, path: str, expected: Stamp | None = None) -> Stamp:
         raise DecodeError(name, CHANGED, remedy="Make the dataset again, which renews the index.")
     if not status.st_size:
         raise ValueError("the file is empty")
-    return stamp_of(status)
+    return expected or identity_of(path, status)
 
 
 @dataclass(frozen=True)

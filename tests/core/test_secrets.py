@@ -36,6 +36,8 @@ FORMS = {
             "'http://a/b?x', 'http://me:x@c/d?y' differ.\nWhy?",
             "'http://a/b', 'http://c/d' differ.\nWhy?",
         ),
+        ("s3://id:123/secret@bucket/a.tar", "s3://bucket/a.tar"),
+        ("http://host/a?name='b' http://c\n&sig=x", "http://host/a"),
         ("https://host:80/a@b.tar", None),
         ("http://[::1]:80/a@b.tar", None),
         ("http://host/a.tar#what?", None),

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import torchdali as td
+from torchdali.media.video import index_store
 
 
 class Failing(torch.utils.data.Dataset):
@@ -51,7 +52,7 @@ def open_files(folder):
 
 
 def test_neither_videos_nor_replaced_indexes_stay_open(tmp_path, made, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(index_store, "cache_folder", lambda: tmp_path)
     path = shutil.copy(made("b-frames.mp4"), tmp_path / "a.mp4")
     for turn in range(3):
         os.utime(path, (turn, turn))

@@ -8,17 +8,25 @@ from typing import Any
 
 # A password may hold slashes, as S3's do, so a colon starts one unless a port follows it.
 # `Path` leaves a URL only one of its two slashes.
-USER = re.compile(r"(?:(?<=://)|(?<=\w:/)(?!/))([^/:\[\n]*:(?!\d+/)[^@\n]*@)?([^/?\n]*@)?")
+USER = re.compile(
+    r"(?:(?<=://)|(?<=\w:/)(?!/))"
+    r"((?:(?<=s3://)[^/:\n]*:|[^/:\[\n]*:(?!\d+/))[^@\n]*@)?([^/?\n]*@)?"
+)
 _BEFORE_URL = re.compile(r"""(::|[\s'"])(?=[a-zA-Z][\w+.-]*:/)""")
-# It may hold spaces, so it ends with a quote or its line. A `#` before it starts a sample's key.
-_QUERY = re.compile(r"""(\w:/[^?#\n]*)(?:\?.*?(?=['"](?:[\s,.:)\]]|$)|$))?""", re.MULTILINE)
+NEXT_IN_CHAIN = re.compile(r"(::(?=[a-zA-Z][\w+.-]*:/))")
+# A query may hold anything, so it goes on to its last field, and then to a quote or the line's end.
+# A `#` before it starts a sample's key.
+_QUERY = re.compile(
+    r"""(\w:/[^?#\n]*)(?:\?(?s:.{0,4000}&[\w.-]+=)?.*?(?=['"][,.:)\]]*(?:\s|$)|$))?""", re.MULTILINE
+)
 
 
 def shown(text: str) -> str:
     """A name or a message, without the secrets of any URL in it."""
     if ":/" not in text:
         return text
-    return "".join(_QUERY.sub(r"\1", USER.sub("", one, 1)) for one in _BEFORE_URL.split(text))
+    text = "".join(USER.sub("", one, 1) for one in _BEFORE_URL.split(text))
+    return "".join(_QUERY.sub(r"\1", one) for one in NEXT_IN_CHAIN.split(text))
 
 
 def local_path(path: str | bytes | os.PathLike[Any]) -> str:

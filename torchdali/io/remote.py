@@ -21,12 +21,19 @@ from torchdali.core.extras import needed
 from torchdali.core.secrets import shown
 from torchdali.core.worker_status import now_loading
 from torchdali.io.ram_cache import active_cache
-from torchdali.io.remote_ranges import Replaced, ranges_of, seconds_to_wait, version_in
+from torchdali.io.remote_ranges import (
+    Replaced,
+    is_only_a_time,
+    ranges_of,
+    seconds_to_wait,
+    version_in,
+)
 from torchdali.io.stamp import Stamp, digest_of
 from torchdali.io.urls import archive_of, is_url, unchained, without_secrets
 
 BLOCK = 8 << 20
 LEAST_REQUEST = 64 << 10
+_SAMPLE_BLOCKS, _SAMPLE_BLOCK_BYTES = 4, 4096  # each takes a request
 ATTEMPTS = 6
 FIRST_PAUSE = 0.5  # seconds, doubled each time
 PATIENCE = 40.0  # seconds a request. All attempts end before NCCL gives up, after 600.
@@ -180,10 +187,10 @@ class RemoteInput:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         now_loading(url)
         # A member's own details come from its archive's directory, which is read only once.
-        self._archive, of_archive = None, ""
+        self._archive, of_archive = None, dict[str, Any]()
         if archive := archive_of(url):
             self._archive = Remote(archive, options.get(archive.partition("://")[0], {}))
-            of_archive = version_in(self._archive.retried(self._archive.ranges.open))
+            of_archive = self._archive.retried(self._archive.ranges.open)
         self._remote = remote = Remote(url, options)
         details = remote.retried(remote.ranges.open)
         if details.get("type") == "directory":
@@ -197,15 +204,28 @@ class RemoteInput:
                 "Content-Length and ranges, or copy it to a disk."
             )
         self.size: int = details["size"]
-        self.has_version = bool(version := version_in(details) + of_archive)
+        self.has_version = bool(version := version_in(details) + version_in(of_archive))
         self.version = _digest(self.size, version)[:16]
-        # The digest of its version stands for that of a sample, and is 0 if it has none.
-        self.stamp = Stamp(self.size, sample=self.has_version * digest_of(self.version.encode()))
-        self._key = _digest(url, BLOCK, self.version)
+        self._needs_sample = all(map(is_only_a_time, filter(None, (details, of_archive))))
+        self._key = _digest(url, BLOCK)
         self._request = BLOCK
         self._start, self._data = 0, b""
         self._ahead: tuple[int, Future[Any]] | None = None
         self.position = 0
+
+    @functools.cached_property
+    def stamp(self) -> Stamp:
+        """What is kept of the file goes by this. Its `sample` is 0 if the file has no version."""
+        pieces = [self.version.encode()]
+        if self.has_version and self._needs_sample and self.size:
+            count = min(_SAMPLE_BLOCK_BYTES, self.size)
+            for block in range(_SAMPLE_BLOCKS):
+                start = (self.size - count) * block // (_SAMPLE_BLOCKS - 1)
+                piece = functools.partial(self._remote.ranges.read, start, start + count)
+                pieces.append(self._remote.retried(piece))
+                if len(pieces[-1]) == self.size:  # it is small, or the server knows no ranges
+                    break
+        return Stamp(self.size, sample=self.has_version * digest_of(b"".join(pieces)))
 
     def read(self, count: int) -> bytes:
         pieces = []
@@ -243,7 +263,8 @@ class RemoteInput:
         number = start // BLOCK
         key, end = f"{self._key}/{number}", min((number + 1) * BLOCK, self.size)
         if cache is not None:
-            key += "" if self.has_version else f"/{cache.generation}"  # each loader reads it anew
+            # Without a version, each loader reads it anew.
+            key += f"/{self.version}/{self.stamp.sample or cache.generation}"
             start = number * BLOCK
             if (kept := cache.get(key)) is not None:
                 return start, kept

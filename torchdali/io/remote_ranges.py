@@ -17,10 +17,8 @@ from typing import Any
 from torchdali.core.extras import needed
 
 # What the file systems of fsspec call the things that change with a file.
-_VERSION_FIELDS = (
-    *("ETag", "etag", "generation", "blob_id", "CRC"),
-    *("mtime", "LastModified", "Last-Modified", "modify", "created"),
-)
+_TAG_FIELDS = "ETag", "etag", "generation", "blob_id", "CRC"
+_VERSION_FIELDS = *_TAG_FIELDS, "mtime", "LastModified", "Last-Modified", "modify", "created"
 
 
 class Replaced(Exception):
@@ -30,6 +28,15 @@ class Replaced(Exception):
 def version_in(details: Mapping[str, Any]) -> str:
     """The first of those fields that an `info` has, or nothing if it has none."""
     return next((str(details[field]) for field in _VERSION_FIELDS if details.get(field)), "")
+
+
+def is_only_a_time(details: Mapping[str, Any]) -> bool:
+    """Whether the version is one that `cp -p` keeps. nginx and Apache tag with size and time."""
+    tag = next((str(details[field]) for field in _TAG_FIELDS if details.get(field)), "")
+    parts = tag.removeprefix("W/").strip('"').split("-")
+    return not tag or (
+        len(parts) > 1 and not {f"{details['size']:x}", str(details["size"])}.isdisjoint(parts)
+    )
 
 
 def seconds_to_wait(headers: Mapping[str, str]) -> float:

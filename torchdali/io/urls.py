@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from torchdali.core.secrets import USER, shown
+from torchdali.core.secrets import NEXT_IN_CHAIN, USER, shown
 
 _URL = re.compile(r"(\w+::)*[a-zA-Z][\w+.-]*://")
-_NEXT_IN_CHAIN = re.compile(r"(::(?=[a-zA-Z][\w+.-]*://))")
 _MEMBER = re.compile(r"(zip|tar|libarchive|gzip|bz2|xz)://.*::")
 
 
@@ -27,7 +26,7 @@ def unchained(url: str) -> str:
         one = USER.sub(lambda user: user[0].replace("::", "%3A%3A"), one, 1)
         return re.sub(r"\?.*", lambda query: query[0].replace("::", "%3A%3A"), one)
 
-    return "".join(map(escaped, _NEXT_IN_CHAIN.split(url)))
+    return "".join(map(escaped, NEXT_IN_CHAIN.split(url)))
 
 
 def archive_of(url: str) -> str | None:
@@ -38,13 +37,13 @@ def archive_of(url: str) -> str | None:
 def without_secrets(text: str, url: str, options: Mapping[str, Any]) -> str:
     """For another library's message, which may quote any part of what it was given."""
     secrets = set(_strings(options))
-    for one in _NEXT_IN_CHAIN.split(url):
+    for one in NEXT_IN_CHAIN.split(url):
         if user := USER.search(one):
             secrets |= {*user[0].removesuffix("@").split(":", 1)}
         query = USER.sub("", one, 1).partition("?")[2]
         secrets |= {field.split("=", 1)[-1] for field in query.split("&")}
     secrets |= {spelled(secret) for secret in secrets for spelled in (quote, unquote)}
-    text = re.sub(r"\S+://\S*", lambda found: shown(found[0]), text.replace(url, shown(url)))
+    text = shown(text.replace(url, shown(url)))
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "...") if len(secret) > 3 else text
     return text

@@ -93,7 +93,8 @@ class _Relay(socketserver.BaseRequestHandler):
 class Files(http.server.ThreadingHTTPServer):
     """Serves a folder. `status` replaces every answer, and `knows_ranges` may be turned off.
 
-    `tags` is "obeyed", "ignored" for a server without conditional requests, or None for no ETags.
+    `tags` is "obeyed", "ignored" for a server without conditional requests, "size and time" for
+    nginx's, or None for no ETags.
     Until the time `busy_until` it refuses with `busy`, a status and a Retry-After.
     """
 
@@ -113,7 +114,7 @@ class _File(http.server.BaseHTTPRequestHandler):
         file = server.folder / self.path.partition("?")[0].lstrip("/")
         status = server.status or (200 if file.is_file() else 404)
         data = file.read_bytes() if status == 200 else b""
-        tag = f'"{zlib.crc32(data)}"'
+        tag = f'"0-{len(data):x}"' if server.tags == "size and time" else f'"{zlib.crc32(data)}"'
         if server.tags == "obeyed" and self.headers.get("If-Match", tag) != tag:
             status, data = 412, b""
         if is_busy := time.time() < server.busy_until:

@@ -417,6 +417,19 @@ def test_a_dataset_asks_about_each_counted_shard_once(web, monkeypatch, most):
     assert web.requests == 4
 
 
+@pytest.mark.parametrize("place", ["web", "web without ranges", "archive"])
+def test_a_shard_with_the_same_size_and_time_is_counted_and_read_again(web, place):
+    web.tags, web.knows_ranges = "size and time", place == "web"
+    shard, archive = web.folder / "a.tar", web.folder / "outer.tar"
+    url = f"tar://a.tar::{archive}" if place == "archive" else f"http://127.0.0.1:{web.port}/a.tar"
+    for labels in [0, 1, 2], [5, 6, 7, 8, 9]:
+        os.truncate(write_tar(shard, members_of(labels)), 40960)
+        os.utime(write_tar(archive, [("a.tar", shard.read_bytes())]), (1, 1))
+        with using(shared_cache(4 << 20)):
+            dataset = WebDataset([url] * 4, epoch_size=4 * len(labels))
+            assert sorted(flat(batches(dataset, size=1))) == sorted(labels * 4)
+
+
 def test_of_a_large_set_only_the_first_and_last_shard_are_counted(web, monkeypatch):
     monkeypatch.setattr(counts, "MAX_DOWNLOAD_BYTES", 1000)
     url = f"http://127.0.0.1:{web.port}/{{000..003}}.tar"

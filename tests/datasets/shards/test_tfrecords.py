@@ -97,6 +97,6 @@ def test_other_files_are_refused(tmp_path):
 
 def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "google.protobuf.descriptor_pb2", None)
-    protos.message.cache_clear()
+    protos._classes.cache_clear()
     with pytest.raises(ImportError, match=r"torchdali\[tfrecord\]"):
         TFRecords(PLAIN)

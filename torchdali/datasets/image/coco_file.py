@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import io
 import json
-import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -20,9 +19,13 @@ def _is_id(value: Any) -> bool:
     return type(value) in (int, float, str)
 
 
+def _is_number(value: Any) -> bool:
+    """Not NaN, and small enough for an int64 or a float32 even as a sum."""
+    return type(value) in _NUMBERS and abs(value) < 2**62
+
+
 def _is_box(value: Any) -> bool:
-    four = type(value) is list and len(value) == 4
-    return four and _NUMBERS.issuperset(map(type, value)) and math.isfinite(sum(value))
+    return type(value) is list and len(value) == 4 and all(map(_is_number, value))
 
 
 def has_outline(value: Any) -> bool:
@@ -39,7 +42,7 @@ _RULES: dict[str, list[Rule]] = {
 }
 _RULES_OF_KEYS: dict[str, Rule] = {
     "boxes": ("bbox", _is_box, "the four numbers [x, y, width, height]"),
-    "labels": ("category_id", lambda value: type(value) in _NUMBERS, "a number"),
+    "labels": ("category_id", _is_number, "a number"),
     "masks": ("segmentation", has_outline, "polygons or run lengths"),
 }
 

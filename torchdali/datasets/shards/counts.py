@@ -39,10 +39,12 @@ class Survey:
         self._stamps: dict[str, Stamp] = {}
         self._warns = True
 
-    def look_at(self, shards: list[str]) -> None:
+    def look_at(self, shards: list[str], for_counts: bool = True) -> None:
         def look(shard: str) -> None:
             with contextlib.closing(inputs.opened(shard, self._options)) as file:
-                self.versions[shard], self._stamps[shard] = file.version, file.stamp
+                self.versions[shard] = file.version
+                if for_counts:  # it may take further requests
+                    self._stamps[shard] = file.stamp
 
         new = [shard for shard in dict.fromkeys(shards) if shard not in self.versions]
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:

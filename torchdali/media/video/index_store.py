@@ -184,6 +184,7 @@ class IndexStore:
 
     def summaries(self) -> dict[bytes, tuple[Any, ...]]:
         """The fields of each sound `VideoSummary`, by name."""
+        _kept_open.cache_clear()  # another process may have replaced the file
         rows = self._select("SELECT name, data FROM summaries")
         return {name: own for name, row in rows if (own := _summary_fields(_sound(name, row)))}
 

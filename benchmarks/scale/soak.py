@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,7 @@ def _gpu_megabytes():
 
 def held(device):
     """What the process holds. The tensors' peak is that since the last call."""
+    time.sleep(0.05)  # the kernel still lists a thread for a moment after it has been joined
     on_host = {
         "host_megabytes": resident_megabytes(),
         "threads": len(os.listdir("/proc/self/task")),

@@ -31,7 +31,8 @@ constexpr uint32_t kPastStretch = [] {
 // What a remainder becomes after a stretch of zeros.
 uint32_t past_stretch(uint32_t crc) {
   uint32_t product = 0;
-  for (int bit = 31; bit >= 0; --bit, crc = times_x(crc)) product ^= (kPastStretch >> bit & 1) * crc;
+  for (int bit = 31; bit >= 0; --bit, crc = times_x(crc))
+    product ^= (kPastStretch >> bit & 1) * crc;
   return product;
 }
 

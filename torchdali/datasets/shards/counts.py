@@ -82,8 +82,8 @@ class Survey:
         return kept.summary.rows if renewed(stamp, shard, None) else None
 
     def _count(self, shard: str) -> int:
-        samples, damage, version = 0, None, self.versions[shard]
-        found = inputs.records(shard, self._options, self._form, lambda *_: False, version=version)
+        samples, damage, start = 0, None, (0, False, self.versions[shard])
+        found = inputs.records(shard, self._options, self._form, lambda *_: False, *start)
         try:
             with contextlib.closing(found):
                 for _ in found:

@@ -164,9 +164,10 @@ class RamCache:
         self, digests: Sequence[bytes], values: Sequence[Any], checks: Sequence[Check] = ()
     ) -> None:
         room, checks = self.room(), checks or [NO_CHECK] * len(values)
+        views = [memoryview(value) for value in values]
         fitting = [
             (digest, view, google_crc32c.value(view.tobytes()), check)
-            for digest, view, check in zip(digests, map(memoryview, values), checks, strict=True)
+            for digest, view, check in zip(digests, views, checks, strict=True)
             if view.nbytes <= room
         ]
         for start in range(0, len(fitting), _MOST_BUFFERS):

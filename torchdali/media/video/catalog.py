@@ -90,7 +90,7 @@ class VideoCatalog:
 
     def _kept(self, numbers: range | list[int]) -> Ints:
         """A `VideoSummary` a row, with no frames where none is kept for the file as it is now."""
-        kept, rows, doubtful = self.store.summaries(), [], {}
+        kept, rows, doubtful = self.store.summaries(), list[tuple[Any, ...]](), {}
         for path in map(self._paths.__getitem__, numbers):
             row = kept.get(self.store.name_of(path))
             try:

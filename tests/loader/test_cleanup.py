@@ -32,18 +32,20 @@ def _no_collector():
 
 
 @pytest.mark.parametrize("in_cycle", [False, True])
-def test_workers_end_by_themselves_after_one_has_raised(in_cycle):
+def test_workers_end_by_themselves_after_one_has_raised(monkeypatch, in_cycle):
     others = set(multiprocessing.active_children())
     held = [iter(td.DataLoader(Failing(), num_workers=1, device="cpu"))]
     next(held[0])
     (worker,) = set(multiprocessing.active_children()) - others
+    forced, terminate = [], worker.terminate
+    monkeypatch.setattr(worker, "terminate", lambda: forced.append(terminate()))
     with contextlib.suppress(OSError):
         next(held[0])
     held += [held] * in_cycle
     del held
     if in_cycle:
         gc.collect()
-    assert worker.exitcode == 0
+    assert worker.exitcode == 0 and not forced
 
 
 def open_files(folder):

@@ -68,11 +68,8 @@ void SweptRows::add(const TdRow& row) {
       return instruct(row);
     }
     case TD_CHANNEL: return instruct(variant(row, TD_PERMUTE, {value[0], value[0], value[0]}));
-    case TD_ERASE_NOISE: {
-      TdRow own = row;
-      own.value[4] += value[6] * static_cast<double>(plan_.frame);
-      return instruct(own);
-    }
+    case TD_ERASE:
+    case TD_ERASE_NOISE: return add_erasing(row);
     case TD_NOISE: {
       const double frame = static_cast<double>(plan_.frame);
       return instruct(variant(row, TD_NOISE, {value[0], frame, value[1], value[2], value[3]}));
@@ -103,6 +100,16 @@ void SweptRows::add(const TdRow& row) {
     case TD_SPHERE: return add_displacement(row);
     default: return instruct(row);
   }
+}
+
+void SweptRows::add_erasing(TdRow row) {
+  const double frame = static_cast<double>(plan_.frame);
+  if (code_of(row) == TD_ERASE_NOISE) row.value[4] += row.value[6] * frame;
+  if (row.value[7] && row.value[7] != frame + 1) {
+    if (open_.begin < open_.end) return;
+    row.value[2] = 0;  // an empty box, so that all frames of a clip need the same memory
+  }
+  instruct(row);
 }
 
 void SweptRows::add_gaussian(const TdRow& like, int axis, double sigma, double radius,

@@ -21,6 +21,7 @@ class SweptRows {
   int width() const { return open_.width; }
 
  private:
+  void add_erasing(TdRow row);
   void add_gaussian(const TdRow& like, int axis, double sigma, double radius, double second_radius);
   void add_box(const TdRow& like, int axis, double radius);
   void add_displacement(const TdRow& row);

@@ -34,7 +34,7 @@ class Targets:
         memory_format: torch.memory_format,
     ) -> None:
         self._gpu, self._layout, self._memory_format = gpu, request.layout, memory_format
-        self._frames = len(request.sources[0]) if request.layout else 1
+        self._frames = request.frames
         self._rows, self._operands = outputs.rows, outputs.operands
         self._table = np.empty(
             (sum(len(one.sources) for one in outputs.groups), _COLUMNS), np.int64

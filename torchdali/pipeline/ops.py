@@ -57,6 +57,7 @@ class Code(enum.IntEnum):
     # if it has one, and else the fill
     ERASE_NOISE = 26  # top, left, height, width, a seed, whether each pixel has noise of its own,
     # and whether each frame has, for which its number is added to the seed
+    # If value 7 of those two is not 0, they change only that frame of a clip, counted from 1.
     NOISE = 27  # seed, mean, sigma, whether to clip
     MIX = 28  # weight; adds the weighted image to kept image 1
     BLEND = 29  # weight, number of a kept image; blends from that one to this

@@ -51,8 +51,8 @@ class Outputs(NamedTuple):
 class Recipe(Protocol):
     """A lowered transform. Requests with equal recipes can be joined."""
 
-    def draw(self, keys: Keys, height: Ints, width: Ints) -> Outputs:
-        """The outputs for sources with those keys and upright sizes.
+    def draw(self, keys: Keys, height: Ints, width: Ints, frames: int) -> Outputs:
+        """The outputs for sources with those keys and upright sizes, and so many frames each.
 
         Raises:
             SizeError: If the transform does not fit one of the sources.
@@ -95,6 +95,10 @@ class Request:
         return getattr(first, "ndim", 1) == 1
 
     @property
+    def frames(self) -> int:
+        return len(self.sources[0]) if self.layout else 1
+
+    @property
     def of_videos(self) -> bool:
         first = self.sources[0]
         return isinstance(first, EncodedClip) and first.video is not None
@@ -106,7 +110,7 @@ class Request:
             SizeError: If a transform does not fit one of them.
         """
         if isinstance(self.outputs, Draws):
-            return self.outputs.recipe.draw(self.outputs.keys[numbers], height, width)
+            return self.outputs.recipe.draw(self.outputs.keys[numbers], height, width, self.frames)
         return self.outputs if len(numbers) == len(self.slots) else self.outputs.of_sources(numbers)
 
     def part(self, numbers: Ints) -> Request:
@@ -128,7 +132,7 @@ class Request:
 class _Unchanged:
     """The recipe without any op."""
 
-    def draw(self, keys: Keys, height: Ints, width: Ints) -> Outputs:
+    def draw(self, keys: Keys, height: Ints, width: Ints, frames: int) -> Outputs:
         return Outputs(
             [OutputGroup(_RGB_BYTES, np.arange(len(keys)), 0, height, width)], rows_of([])
         )

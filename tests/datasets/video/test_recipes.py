@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from torchvision.transforms.v2 import functional as F
 import torchdali as td
 from tests import videos
 from tests.helpers import Deferring, assert_same, assert_within_one_level, seeded
+from tests.transforms.comparing import assert_one_distribution
 from torchdali import transforms as T
 from torchdali.datasets import VideoFolder
 
@@ -155,6 +157,33 @@ def test_each_frame_is_erased_with_noise_of_its_own(path, mode, kernel_device):
         noise = clip[:, changed.all(0)]
         assert noise.shape[1] > 3000 and len(noise[:, 0].unique()) == 4
         assert mode == "rand" or (torch.corrcoef(noise) - torch.eye(4)).abs().max() < 0.1
+
+
+@pytest.mark.parametrize("mode", ["const", "rand", "pixel"])
+@pytest.mark.parametrize("before", [[], [v2.GaussianBlur(3)]])
+def test_bare_erasing_draws_for_each_frame(path, mode, before, kernel_device):
+    erase = RandomErasing(0.6, mode=mode, max_count=2, num_splits=3)
+    steps = [v2.UniformTemporalSubsample(6), FLOATS, *before, erase, v2.CenterCrop(56)]
+    dataset = VideoFolder(path, 8, step=4, transform=v2.Compose(steps), layout="CTHW")
+    (ours, _), (on_cpu, _) = load(dataset, kernel_device), load(dataset, "cpu")
+    torch.testing.assert_close(ours.cpu(), on_cpu, atol=1e-4, rtol=0)
+    erase.probability = 0
+    changed = ((on_cpu - load(dataset, "cpu")[0]).abs() > 1e-4).any(1).flatten(2)
+    assert not changed[:, :2].any() and 0.3 < changed[:, 2:].any(2).float().mean() < 0.9
+    erased = changed[changed.any(2)]
+    assert len(erased.unique(dim=0)) == len(erased)
+
+
+def test_bare_erasing_has_timms_distribution(tmp_path, kernel_device):
+    path = videos.write(tmp_path / "a.mp4", size=(16, 12), ticks=range(3))
+    erase, ones = RandomErasing(0.7, max_count=2, device="cpu"), v2.Normalize([-1] * 3, [1] * 3)
+    transform = v2.Compose([FLOATS, ones, erase])
+    dataset = VideoFolder(path, 3, sampling="uniform", clips_per_video=400, transform=transform)
+    ours = load(dataset, kernel_device)[0].cpu()
+    random.seed(0)
+    theirs = erase(torch.ones(1200, 3, 12, 16)).view(ours.shape)
+    areas = [(one == 0).sum((2, 3, 4)) for one in (ours, theirs)]
+    assert_one_distribution(*(torch.cat([one, one.diff()], 1).tolist() for one in areas))
 
 
 def test_a_change_to_the_policy_takes_effect(path, kernel_device):

@@ -32,7 +32,6 @@ from tests.transforms.timm_cases import (
     to_tensor,
     training,
 )
-from torchdali.pipeline.form import Form
 from torchdali.transforms.lowering.lower import Link, Lowered, lower, ops_of
 from torchdali.transforms.lowering.sample import fresh_key, run_chain
 
@@ -129,7 +128,6 @@ def test_the_frames_of_a_clip_are_erased_as_a_batch_is():
     theirs = [transform(clip.clone()) for _ in ours]
     sums = ([[*x.sum((1, 2, 3)), (x[1] - x[2]).sum()] for x in side] for side in (ours, theirs))
     assert_one_distribution(*sums)
-    assert not chain[0].op.has_kernel(Form("tensor", torch.float32, 1, clip=True))
 
 
 @pytest.mark.parametrize(

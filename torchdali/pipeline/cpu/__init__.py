@@ -27,6 +27,7 @@ FUNCTIONS: dict[Code, Callable[[Any, Row], Any]] = {
     **warp.FUNCTIONS,
 }
 _ASIDE = Code.KEEP, Code.RECALL
+_ERASING = Code.ERASE, Code.ERASE_NOISE
 
 
 class Program(NamedTuple):
@@ -39,8 +40,14 @@ class Program(NamedTuple):
 def run(image: Any, rows: Iterable[Row], form: Form | None = None) -> Any:
     """What the rows make of the image: in that form, or else in the type that they leave."""
     kept: list[Any] = [None, None]
+    is_copy = False
     for row in rows:
-        image = _apply(image, row, kept)
+        is_for_a_frame = row.code in _ERASING and any(row.values[7:8])
+        if is_for_a_frame and is_copy:  # or else a long clip would be copied for each frame
+            colour.fill_box(image, row)
+        else:
+            image = _apply(image, row, kept)
+        is_copy = is_for_a_frame
     return image if form is None else in_form(image, form)
 
 

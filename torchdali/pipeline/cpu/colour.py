@@ -115,7 +115,17 @@ def noise_of(seed: float, shape: tuple[int, ...]) -> torch.Tensor:
 
 
 def erase(image: Any, row: Row) -> torch.Tensor:
-    result, (top, left, height, width) = as_tensor(image).clone(), map(int, row.values[:4])
+    fill_box(result := as_tensor(image).clone(), row)
+    if row.code == Code.ERASE and any(row.values[4:7]):
+        spared = [number for number in range(result.shape[-3]) if row.values[4 + number]]
+        result[..., spared, :, :] = as_tensor(image)[..., spared, :, :]
+    return result
+
+
+def fill_box(result: torch.Tensor, row: Row) -> None:
+    top, left, height, width = map(int, row.values[:4])
+    if row.values[7]:
+        result = result.select(-4, int(row.values[7]) - 1)
     if row.operand:
         fill = operand_tensor(row, result.device)
     elif row.code == Code.ERASE:
@@ -128,10 +138,6 @@ def erase(image: Any, row: Row) -> torch.Tensor:
         else:
             fill = noise_of(seed, shape)
     result[..., top : top + height, left : left + width] = fill.to(result.device)
-    if row.code == Code.ERASE and any(row.values[4:7]):
-        spared = [number for number in range(result.shape[-3]) if row.values[4 + number]]
-        result[..., spared, :, :] = as_tensor(image)[..., spared, :, :]
-    return result
 
 
 def noise(image: Any, row: Row) -> torch.Tensor:

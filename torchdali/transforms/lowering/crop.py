@@ -166,7 +166,7 @@ class RandomCrop(Pad):
         return self.functional.crop(target, *parameters[2:], *self.size)
 
     def steps(self, parameters: Ints, images: Images) -> list[Step]:
-        steps, (outputs, height, width, form) = [], images
+        steps, (outputs, height, width, form, _) = [], images
         for margins in self._paddings(parameters):
             if margins.any():
                 steps += padded(self, Images(outputs, height, width, form), margins.T)

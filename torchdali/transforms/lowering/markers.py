@@ -21,7 +21,8 @@ class Marker(Op):
 
     nests = False
 
-    def without_rows(self, image: Any, *parameters: Any) -> Any:
+    def without_rows(self, image: Any) -> Any:
+        """Its result for a single image or clip."""
         return image
 
 
@@ -31,7 +32,7 @@ class Subsample(Marker):
 
     count: int
 
-    def without_rows(self, image: Any, *parameters: Any) -> Any:
+    def without_rows(self, image: Any) -> Any:
         if isinstance(image, Image.Image):
             return image
         return self.functional.uniform_temporal_subsample(image, self.count)
@@ -83,7 +84,7 @@ class OnBatch(Marker):
             )
         return result
 
-    def without_rows(self, image: Any, *parameters: Any) -> Any:
+    def without_rows(self, image: Any) -> Any:
         return self.call(as_tensor(image)[None])[0]
 
     def form_after(self, form: Form) -> Form:

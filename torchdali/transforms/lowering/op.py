@@ -28,9 +28,11 @@ class Images(NamedTuple):
     height: Ints
     width: Ints
     form: Form
+    frames: int = 1  # of each clip
 
     def among(self, places: Any) -> Images:
-        return Images(self.outputs[places], self.height[places], self.width[places], self.form)
+        outputs, height, width, form, frames = self
+        return Images(outputs[places], height[places], width[places], form, frames)
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,6 @@ class Op:
     def has_kernel(self, form: Form) -> bool:
         """Else only the CPU back end runs its rows."""
         return form.dtype in self.dtypes
-
-    def without_rows(self, image: Any, *parameters: Any) -> Any:
-        """The result for an image for which rows cannot describe the op. Else None."""
-        return None
 
     def move(self, target: Any, *parameters: Any) -> Any:
         """For an op that `moves`: torchvision's function, with one image's parameters."""

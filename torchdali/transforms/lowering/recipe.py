@@ -14,12 +14,15 @@ from torchdali.pipeline import cpu
 from torchdali.pipeline.form import Form
 from torchdali.pipeline.ops import Code, rows_in, rows_of
 from torchdali.pipeline.request import OutputGroup, Outputs
+from torchdali.transforms.lowering import timm
 from torchdali.transforms.lowering.containers import Container, RandomChoice, every_op
 from torchdali.transforms.lowering.markers import OnBatch, Report, Subsample
 from torchdali.transforms.lowering.noise import GaussianNoise
 from torchdali.transforms.lowering.op import Branch, Images, Op
 from torchdali.transforms.lowering.views import Variant, View, variants
 from torchdali.transforms.lowering.walk import Given, Walk
+
+_BY_FRAME = GaussianNoise, timm.RandomErasing  # they draw for each frame of a clip
 
 
 class OutputShape(NamedTuple):
@@ -42,10 +45,11 @@ class Recipe:
     def _variants(self) -> tuple[Variant, ...]:
         return variants(self.ops)
 
-    def draw(self, keys: Keys, height: Ints, width: Ints) -> Outputs:
+    def draw(self, keys: Keys, height: Ints, width: Ints, frames: int = 1) -> Outputs:
         count, views = len(keys), sum(len(one.views) for one in self._variants)
         sizes = (np.concatenate([side] * views, dtype=np.int64) for side in (height, width))
         walk, sources = Walk(next(sizes), next(sizes), self.form, self.given), np.arange(count)
+        walk.frames = frames
         groups: list[OutputGroup] = []
         for ops, own in self._variants:
             walk.form, first = self.form, len(groups) * count
@@ -88,9 +92,9 @@ class Recipe:
 @functools.lru_cache(maxsize=256)
 def _output_forms(ops: Branch, form: Form) -> tuple[Form, ...] | None:
     every = list(every_op(ops))
-    noisy = next((at for at, op in enumerate(every) if isinstance(op, GaussianNoise)), len(every))
-    if any(isinstance(op, Subsample) for op in every[noisy:]):
-        return None  # frames are dropped first, which would give the others another noise
+    first = next((at for at, op in enumerate(every) if isinstance(op, _BY_FRAME)), len(every))
+    if any(isinstance(op, Subsample) for op in every[first:]):
+        return None  # frames are dropped first, which would give the others other draws
     if any(isinstance(op, OnBatch) for op in every):
         return None  # within views, where it cannot wait for the batch
     forms: dict[int, Form] = {}

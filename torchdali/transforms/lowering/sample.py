@@ -144,6 +144,7 @@ class SampleWalk(Walk):
             self.image = op.without_rows(image)
             return
         self.form, (self.height[0], self.width[0]) = _any_form(image), size_of(image)
+        self.frames = image.shape[-4] if self.form.clip else 1
         try:
             form = op.form_after(self.form)
         except TypeError:
@@ -160,8 +161,6 @@ class SampleWalk(Walk):
 
     def _result(self, op: Op, parameters: Parameters, images: Images, form: Form) -> Any:
         image, line = self.image, parameters[0].tolist()
-        if (result := op.without_rows(image, *line)) is not None:
-            return result
         if op.moves and not is_image_or_clip(image):  # such as RGBA, which rows do not describe
             return op.move(image, *line)
         rows = [row for step in self.steps_of(op, parameters, images) for row in rows_in(step)]

@@ -39,6 +39,7 @@ class Walk:
     def __init__(self, height: Ints, width: Ints, form: Form, given: Given | None) -> None:
         self.height, self.width, self.form = height, width, form
         self.given = given
+        self.frames = 1  # of each clip
         self.steps: list[Step] = []
 
     def through(self, ops: Branch, outputs: Ints, keys: Keys) -> None:
@@ -66,7 +67,7 @@ class Walk:
         self.form = op.form_after(self.form)
 
     def images(self, outputs: Ints) -> Images:
-        return Images(outputs, self.height[outputs], self.width[outputs], self.form)
+        return Images(outputs, self.height[outputs], self.width[outputs], self.form, self.frames)
 
     def draw(self, op: Op, images: Images, keys: Keys, unit: Units | None) -> Parameters:
         if op.uses_target and self.given is not None:

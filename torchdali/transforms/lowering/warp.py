@@ -93,7 +93,7 @@ class RandomRotation(Sampling):
         return self.functional.rotate(target, values[0], expand=self.expand, **options)
 
     def applied(self, values: Floats, images: Images) -> list[Step]:
-        (_, height, width, form), angle = images, values[:, 0]
+        (_, height, width, form, _), angle = images, values[:, 0]
         pillow, size = form.kind == "pil", None
         matrix = matrices.rotation(angle, matrices.pivot(self.center, height, width, pillow))
         if self.expand:

@@ -104,7 +104,7 @@ def steps_of(moves: Moves, values: Floats, images: Images) -> list[Step]:
         return []
     kinds, places = _kinds(moves, images.form)
     numbers, argument, filters = values.reshape(len(values), -1, len(NAMES))[rows, layers].T
-    numbers, (outputs, height, width, _) = numbers.astype(np.int64), images.among(rows)
+    numbers, (outputs, height, width, *_) = numbers.astype(np.int64), images.among(rows)
     settings = _settings(_arrays(moves).functions[numbers], argument, height, width)
     order = layers * len(kinds) + places[numbers, filters.astype(np.int64)]
     return [

@@ -11,12 +11,11 @@ import numpy as np
 import torch
 
 from torchdali.core.draws import Floats, Ints, Units, below, derive, seeds, uniform
-from torchdali.pipeline import cpu
-from torchdali.pipeline.form import DTYPES, Form, size_of
-from torchdali.pipeline.ops import Code, Step, rows_by_output, rows_of
+from torchdali.pipeline.form import DTYPES, Form
+from torchdali.pipeline.ops import Code, Step
 from torchdali.transforms.lowering.convert import FromPil
 from torchdali.transforms.lowering.noise import BOX_DRAWS, erased_boxes
-from torchdali.transforms.lowering.op import Effect, Images, Op, columns
+from torchdali.transforms.lowering.op import Effect, Images, Op, Parameters, columns
 from torchdali.transforms.lowering.settings import bounds
 from torchdali.transforms.lowering.timm.reading import Lowerings, require
 
@@ -57,30 +56,28 @@ class RandomErasing(Effect):
             raise TypeError("timm's RandomErasing takes a tensor. Put it after the conversion.")
         return form
 
-    def has_kernel(self, form: Form) -> bool:
-        return not form.clip and super().has_kernel(form)  # a clip's frames share their rows
-
-    def without_rows(self, image: Any, *parameters: Any) -> Any:
+    def steps(self, parameters: Parameters, images: Images) -> list[Step]:
         """timm takes a clip for a batch: each frame draws, and the first split is spared."""
-        if image.ndim == 3:
-            return None
-        count = len(image)
-        frames = np.arange(count // self.splits if self.splits > 1 else 0, count)
-        keys = derive(np.array([parameters[len(_BOX)]], np.uint64), frames)
-        height, width = np.tile(size_of(image), (len(frames), 1)).T
-        images = Images(frames, height, width, Form("tensor", image.dtype, image.shape[-3]))
-        steps = self.steps(self.draw(uniform(keys, self.draws), height, width), images)
-        return torch.stack(list(map(cpu.run, image, rows_by_output(rows_of(steps), count))))
+        if not images.form.clip:
+            return super().steps(parameters, images)
+        spared = images.frames // self.splits if self.splits > 1 else 0
+        clips, frames = np.mgrid[: len(parameters), spared : images.frames].reshape(2, -1)
+        keys = derive(parameters[clips, len(_BOX)].astype(np.uint64), frames)
+        drawn = self.draw(uniform(keys, self.draws), images.height[clips], images.width[clips])
+        own = drawn[:, 0].nonzero()[0]
+        return self.applied(drawn[own, 1:], images.among(clips[own]), frames[own])
 
-    def applied(self, values: Floats, images: Images) -> list[Step]:
+    def applied(self, values: Floats, images: Images, frames: Ints | None = None) -> list[Step]:
+        """With `frames`, each line of `values` is for that frame alone."""
         if self.mode != "const" and not images.form.dtype.is_floating_point:
             raise TypeError(f"timm's RandomErasing takes floats in mode {self.mode!r}.")
         boxes = values.reshape(-1, len(_BOX))
         used = boxes[:, 2].nonzero()[0]
-        erased = images.among(used // self.counts[1])
+        lines = used // self.counts[1]
+        erased, only = images.among(lines), 0 if frames is None else frames[lines] + 1
         if self.mode == "const":
-            return [self.step(Code.ERASE, erased, boxes[used, :4])]
-        values = columns(*boxes[used].T, self.mode == "pixel", self.by_frame)
+            return [self.step(Code.ERASE, erased, columns(*boxes[used, :4].T, 0, 0, 0, only))]
+        values = columns(*boxes[used].T, self.mode == "pixel", self.by_frame, only)
         return [self.step(Code.ERASE_NOISE, erased, values)]
 
 

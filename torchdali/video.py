@@ -14,6 +14,7 @@ from torchdali.core.arguments import one_of
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
 from torchdali.core.fetch_context import is_loading
+from torchdali.core.plurals import counted
 from torchdali.datasets.video.videos import margin_of
 from torchdali.loader import options
 from torchdali.loader.gpu_collate import GpuCollate
@@ -136,7 +137,8 @@ class Video:
                 "For times, use video.at(seconds)."
             )
         for number in numbers[(numbers < -count) | (numbers >= count)][:1].tolist():
-            raise IndexError(f"{self._index.path} has {count} frames, so no frame {number}.")
+            has = counted(count, "frame")
+            raise IndexError(f"{self._index.path} has {has}, so no frame {number}.")
         return self._frames(numbers.astype(np.int64) % count)
 
     def at(self, seconds: Any) -> torch.Tensor:
@@ -203,8 +205,8 @@ class Video:
             raise DecodeError(error.path, error.cause, None, error.remedy) from None  # of no sample
 
     def __repr__(self) -> str:
-        width, height = self.size
-        return f"Video({self._index.path}, {len(self):,} frames of {width}x{height}, {self.codec})"
+        (width, height), frames = self.size, counted(len(self), "frame")
+        return f"Video({self._index.path}, {frames} of {width}x{height}, {self.codec})"
 
 
 def _as_array(values: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import ctypes
 import dataclasses
+import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import av
@@ -109,3 +111,23 @@ def test_other_keyframes_are_left_to_pyav(made):
     for one, is_taken in (video, True), (changing, False), (unpromised, False):
         (run,) = plan(one, np.array([39]))
         assert run.stretches[0].entry and engines.takes(run) == is_taken
+
+
+@pytest.mark.parametrize("name", ["b-frames.mp4", "b-frames.ts"])
+@pytest.mark.parametrize(
+    ("replace", "cause"),
+    [
+        (lambda path, data: None, "is missing"),
+        (lambda path, data: path.write_bytes(data[:-999]), "has changed"),
+        (lambda path, data: path.write_bytes(data[::-1]), "has changed"),
+        (lambda path, data: path.mkdir(), "not a regular file"),
+        (lambda path, data: os.mkfifo(path), "not a regular file"),
+    ],
+)
+def test_nothing_is_fed_of_a_file_that_has_been_replaced(made, tmp_path, name, replace, cause):
+    (path := tmp_path / name).write_bytes(data := Path(made(name)).read_bytes())
+    (run,) = plan(indexer.index(str(path)), np.array([3]))
+    path.rename(tmp_path / "old")
+    replace(path, data)
+    with pytest.raises(td.DecodeError, match=cause):
+        engines_with(None).decode(run, 1 << 20, Gate())

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import hypothesis
@@ -118,3 +119,13 @@ def test_a_kept_frame_is_not_given_once_its_file_has_changed(made, fed, tmp_path
     shutil.copy(made("slices.mp4"), path)
     with pytest.raises(td.DecodeError, match="has changed since it was indexed"):
         dataset[0]
+
+
+def test_an_open_reader_is_dropped_in_silence_after_its_file_has_gone(made, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", (ignored := []).append)
+    path = shutil.copy(made("b-frames.ts"), tmp_path)
+    assert videos.numbers_shown(td.Video(path)[:3]) == [0, 1, 2]
+    assert path in open_files()
+    os.remove(path)
+    readers.close_all()
+    assert not ignored and not any(name.startswith(path) for name in open_files())

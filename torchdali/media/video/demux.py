@@ -123,6 +123,7 @@ def read(video: Video, stretch: Stretch) -> tuple[bytes, Ints]:
     """Bytes that hold the stretch's packets, and where each starts in them."""
     sizes = video.sizes[stretch.packets]
     if not len(video.offsets):
+        video.origin.check()  # FFmpeg would wait for ever if it had become a named pipe
         return b"".join(map(bytes, demuxed(video, stretch))), np.cumsum(sizes) - sizes
     offsets = video.offsets[stretch.packets]
     start, end = min(offsets.tolist()), max((offsets + sizes).tolist())
@@ -142,7 +143,12 @@ def demuxed(video: Video, stretch: Stretch) -> Iterator[Any]:
             if packet is None or packet.size != video.sizes[number]:
                 raise ValueError(CHANGED)
             if number in wanted:
-                yield packet
+                try:
+                    yield packet
+                except GeneratorExit:  # a reader is dropped, perhaps long after its file has gone
+                    with contextlib.suppress(OSError, ValueError, DecodeError):
+                        packets.close()
+                    raise
 
 
 def _from_entry(video: Video, entry: int) -> Any:

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import torchdali as td
 from tests import videos
 from tests.helpers import load_all, no_batch_left_behind
+from tests.media.video import recordings
 from torchdali.datasets import VideoFolder
 from torchdali.media.video import indexer, pyav
 from torchdali.media.video.index import plan
@@ -122,3 +123,31 @@ def test_a_mutated_file_gives_an_error_or_its_sequential_frames(tmp_path_factory
         sequential = {number: by_tick[video.ticks[number]] for number in frames}
     for number, own in zip(frames, (row for rows in planes for row in rows), strict=True):
         assert np.array_equal(own, videos.planes_of(sequential[number]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "lost"),
+    [
+        (videos._x265("bframes=3:open-gop=0"), 9),
+        ({"codec": "libsvtav1", "preset": "12"}, 1),
+    ],
+    ids=["hevc", "av1"],
+)
+def test_a_loss_that_no_header_shows_leaves_each_frame_at_its_time(tmp_path, settings, lost):
+    whole, path = videos.write(tmp_path / "whole.mp4", **settings), str(tmp_path / "lossy.mp4")
+    with av.open(whole) as source, av.open(path, "w") as output:
+        stream = output.add_stream_from_template(source.streams.video[0], True)
+        for number, packet in enumerate(source.demux(video=0)):
+            if packet.size and number != lost:
+                packet.stream = stream
+                output.mux(packet)
+    video, played = indexer.index(path), {frame.pts: frame for frame in recordings.played(path)}
+    assert len(played) < len(video.ticks) == 39
+    for number, tick in enumerate(video.ticks.tolist()):
+        (run,), planes = plan(video, np.array([number])), np.empty((1, video.format.nbytes), "u1")
+        try:
+            pyav.decode(run, planes)
+        except td.DecodeError:
+            assert number < 12
+        else:
+            assert np.array_equal(planes[0], videos.planes_of(played[tick]))

@@ -14,6 +14,7 @@ from torch.utils._pytree import register_pytree_node
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
 from torchdali.core.fetch_context import current_fetch
+from torchdali.core.plurals import counted
 from torchdali.core.secrets import local_path
 from torchdali.core.tree import map_leaves
 from torchdali.media.image.encoded import EncodedImage, data_and_name
@@ -90,7 +91,7 @@ class EncodedClip:
         return len(self.frames)
 
     def __repr__(self) -> str:
-        return f"EncodedClip({self.name}, {len(self)} frames)"
+        return f"EncodedClip({self.name}, {counted(len(self), 'frame')})"
 
     def frame_size(self) -> tuple[int, int]:
         """(height, width)."""
@@ -125,7 +126,8 @@ class EncodedClip:
             self.video = video_at(self.name) if data is None else video_of(data, self.name)
         if (last := self.frames.max()) >= (count := len(self.video.ticks)):
             remedy = 'Ask for frames that it has, or pass on_error="skip".'
-            raise DecodeError(self.name, f"it has {count} frames, so no frame {last}", None, remedy)
+            cause = f"it has {counted(count, 'frame')}, so no frame {last}"
+            raise DecodeError(self.name, cause, None, remedy)
 
     def decode(self, notes: dict[str, str] | None = None) -> torch.Tensor:
         """Decode the frames on the CPU, to uint8 `[T, 3, H, W]`."""

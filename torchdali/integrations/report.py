@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from torchdali.core.plurals import counted
 from torchdali.core.ranks import rank_and_count
-from torchdali.datasets.fingerprint import description
+from torchdali.datasets.fingerprint import length_of
 from torchdali.datasets.image.files import members
 from torchdali.loader.dataloader import DataLoader
 from torchdali.loader.options import arguments_of
@@ -50,10 +51,9 @@ def include(loader: Any) -> None:
 
 def _name(dataset: Any) -> str:
     kinds = " + ".join(dict.fromkeys(type(one).__name__ for one in members(dataset)))
-    length, (rank, ranks) = (
-        description(dataset).removeprefix(type(dataset).__name__),
-        rank_and_count(),
-    )
+    count = None if isinstance(dataset, torch.utils.data.IterableDataset) else length_of(dataset)
+    rank, ranks = rank_and_count()
+    length = "" if count is None else f" of {counted(count, 'sample')}"
     return f"rank {rank}: " * (ranks > 1) + kinds + length
 
 
@@ -82,7 +82,7 @@ def _line(entry: _Entry) -> str:
     if not on_gpu and not places and (reason := _why_no_gpu(entry.device)):
         return f"{entry.name}: the GPU made no images, since {reason}"
     if not total:
-        return f"{entry.name}: no images in {counts['batches']:,} batches"
+        return f"{entry.name}: no images in {counted(counts['batches'], 'batch')}"
     reasons = [
         f"{place['images'] / total:.0%} needed pixels for {place['call']} at "
         f"{place['file']}:{place['line']}"
@@ -91,7 +91,7 @@ def _line(entry: _Entry) -> str:
     explained = sum(place["images"] for place in places)
     if (rest := total - on_gpu - explained) > 0:
         reasons.append(f"{rest / total:.0%} had other steps that need the CPU")
-    made = f"{entry.name}: the GPU made {100 * on_gpu // total}% of {total:,} images"
+    made = f"{entry.name}: the GPU made {100 * on_gpu // total}% of {counted(total, 'image')}"
     return "; ".join([made, *reasons])
 
 

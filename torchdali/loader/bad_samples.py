@@ -10,6 +10,7 @@ import torch
 
 from torchdali.core.draws import image_keys
 from torchdali.core.errors import DecodeError
+from torchdali.core.plurals import counted
 from torchdali.core.tree import map_leaves
 from torchdali.loader.checkpoint.progress import Tally
 from torchdali.loader.collate.stacking import Finished
@@ -92,7 +93,7 @@ class BadSamples:
         total = max(self._expected, self._seen)
         if self._bad > max(_FORGIVEN, self._max_bad_share * total):
             self._give_up(
-                f"{self._bad} of {total} samples are bad so far, "
+                f"{self._bad:,} of {counted(total, 'sample')} are bad so far, "
                 f"more than max_bad_share={self._max_bad_share:g}"
             )
         return list(errors)
@@ -137,7 +138,8 @@ class BadSamples:
         if self.has_given_up:
             return
         if self._on_error != "raise" and self._last_error and self._bad == self._seen:
-            self._give_up(f"all {self._bad} samples are bad")
+            all_bad = f"all {counted(self._bad, 'sample')} are bad"
+            self._give_up(all_bad if self._bad > 1 else "its only sample is bad")
         if self._unfilled:
             self._give_up("its last batch has no good sample, and there is none to repeat")
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
+from torchdali.core.plurals import counted
 from torchdali.cuda import decoders, nvdec
 from torchdali.cuda.pipeline import read_threads
 from torchdali.datasets import VideoFolder
@@ -47,7 +48,9 @@ def explain(plan: Plan, stats: Stats) -> str:
 
 
 def _host(plan: Plan) -> str:
-    return f"in {plan.workers} worker processes" if plan.workers else "in the main process"
+    return (
+        f"in {counted(plan.workers, 'worker process')}" if plan.workers else "in the main process"
+    )
 
 
 def _source(plan: Plan) -> str:
@@ -58,15 +61,17 @@ def _source(plan: Plan) -> str:
     if plan.front_end is FrontEnd.CLIPS:
         videos = sum(len(dataset.paths) for dataset in datasets)
         chosen = f", chosen {host}" if plan.workers else ""
-        return f"{names}, {len(plan.dataset):,} clips of {videos:,} videos{chosen}"
-    threads = f"by {read_threads()} native threads"
+        clips = counted(len(plan.dataset), "clip")
+        return f"{names}, {clips} of {counted(videos, 'video')}{chosen}"
+    threads = f"by {counted(read_threads(), 'native thread')}"
     if plan.front_end is FrontEnd.SHARD_ROWS:
         return f"{names}, read in place {threads}"
     targets = f", targets made {host}" if plan.workers else ""
     if plan.files and plan.files.is_in_memory:
-        return f"{names}, {len(plan.dataset):,} images in memory{targets}"
+        return f"{names}, {counted(len(plan.dataset), 'image')} in memory{targets}"
     threads += targets
-    return f"{names}, {len(plan.dataset):,} files, read {threads if plan.is_native else host}"
+    files = counted(len(plan.dataset), "file")
+    return f"{names}, {files}, read {threads if plan.is_native else host}"
 
 
 def _image_decoder(options: Options) -> str:
@@ -91,7 +96,7 @@ def _video_decoders(plan: Plan) -> str:
     parts = []
     for decoder, counts in sorted(shares.items()):
         codecs = (
-            f"{codec} ({count:,} video{'s' * (count > 1)}{reason and ': '}{reason})"
+            f"{codec} ({counted(count, 'video')}{reason and ': '}{reason})"
             for (codec, reason), count in counts.most_common()
         )
         parts.append(f"{decoder} for {', '.join(codecs)}")
@@ -139,5 +144,5 @@ def _output(plan: Plan, chain: Chain) -> str:
         shape = [plan.batch_size or "B", *map(sizes.get, layout)]
         dtype = str(form.dtype).removeprefix("torch.")
         shapes.append(f"{dtype} [{', '.join(map(str, shape))}]")
-    counted = [one if count == 1 else f"{count} x {one}" for one, count in Counter(shapes).items()]
-    return f"{' and '.join(counted)} {text}"
+    kinds = [one if count == 1 else f"{count} x {one}" for one, count in Counter(shapes).items()]
+    return f"{' and '.join(kinds)} {text}"

@@ -197,6 +197,46 @@ def test_an_iterable_dataset_goes_on_where_it_stopped(kernel_device):
     assert_same(*both(script, kernel_device))
 
 
+class Uneven(Continuing):
+    """Each worker gives so many samples an epoch, and goes on counting in the next."""
+
+    def __init__(self, *lengths):
+        super().__init__()
+        self.lengths = lengths
+
+    def __iter__(self):
+        return itertools.islice(super().__iter__(), self.lengths[data.get_worker_info().id])
+
+
+@pytest.mark.parametrize(
+    ("lengths", "factor", "steps"),
+    [
+        ((99,), 2, 3),
+        ((99,), 5, 1),
+        ((99, 99), 1, 3),
+        ((99, 99), 2, 5),
+        ((9, 0), 3, None),
+        ((1, 12, 3), 2, None),
+    ],
+)
+def test_persistent_workers_read_as_far_as_torchs(kernel_device, lengths, factor, steps):
+    def script(make):
+        options = {"num_workers": len(lengths), "prefetch_factor": factor}
+        loader = make(Uneven(*lengths), 1, persistent_workers=True, **options)
+        return [[int(label) for _, label in itertools.islice(loader, steps)] for _ in range(3)]
+
+    ours, theirs = both(script, kernel_device)
+    assert ours == theirs
+
+
+def test_the_gpu_works_ahead_of_an_iterable_in_persistent_workers(kernel_device, monkeypatch):
+    fetched, fetch = [], WorkerBatches.__next__
+    monkeypatch.setattr(WorkerBatches, "__next__", lambda self: fetched.append(0) or fetch(self))
+    options = {"num_workers": 2, "persistent_workers": True, "device": kernel_device}
+    next(iter(td.DataLoader(Continuing(), 2, **options)))
+    assert len(fetched) == 3
+
+
 @dataclasses.dataclass
 class Boxed:
     values: list

@@ -218,6 +218,8 @@ class _EpochRun:
         plan, queue = self._plan, self._queue
         if not self._source.may_work_ahead:
             return False
+        if plan.works_ahead and self._source.read_limit and self._prefetcher:
+            return self._source.read_limit.reserve(self._prefetcher.under_way)
         if not plan.works_ahead or queue is None or queue.spare or queue.is_at_hand():
             return plan.works_ahead
         self._held_back += 1
@@ -241,7 +243,7 @@ class _EpochRun:
         self._source.follow(self._plan)
         if self._queue is not None:
             self._queue.put_back(prefetcher.take_back())
-        if not prefetcher.is_empty:
+        if prefetcher.under_way:
             self._start_stages()
         return True
 

@@ -136,8 +136,8 @@ class Prefetcher:
             del fetched  # or an exception's traceback would keep this object's threads
 
     @property
-    def is_empty(self) -> bool:
-        return not self._queue
+    def under_way(self) -> int:
+        return len(self._queue)
 
     def take_back(self) -> list[int]:
         """Drops the batches under way and gives their numbers, unless fetching one left a trace."""

@@ -21,6 +21,7 @@ from torchdali.loader.fetch.streams import Interleaved, Start
 from torchdali.loader.job import Job, Plain, Task
 from torchdali.loader.plan import Plan
 from torchdali.loader.workers.pool import PersistentWorkers, WorkerBatches, Workers
+from torchdali.loader.workers.read_limit import ReadLimit
 
 
 class BatchSource(Iterator[Job | Plain]):
@@ -60,10 +61,13 @@ class BatchSource(Iterator[Job | Plain]):
             may_have_images=len(parts) > 1 or any(map(deferred_in, parts)),
         )
         self._batches: Iterator[Job | Plain]
+        self.read_limit: ReadLimit | None = None
         if plan.workers:
             workers = persistent.get(loader, fetcher) if persistent else Workers(loader, fetcher)
             position, seeds = epoch.tracker.position, epoch.worker_seeds()
             self._batches = workers.start(work, position, seeds, options.device)
+            if loader.persistent_workers and not (is_indexed or has_streams(plan.dataset)):
+                self.read_limit = ReadLimit(self._batches, loader.prefetch_factor or 1)
         elif isinstance(work, Start):
             self._batches = _streamed(epoch, fetcher, work)
         else:

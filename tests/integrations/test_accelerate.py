@@ -16,6 +16,7 @@ import torchdali as td
 from tests.datasets.shards.writers import write_shards
 from tests.helpers import as_is, assert_same, small
 from tests.integrations.common import Stream, doubled, kernels_ran, numbered, paths_in
+from tests.loader.resuming import GoingOn
 from tests.processes import python, torchrun
 
 
@@ -196,6 +197,21 @@ def test_a_datasets_own_state_is_left_to_torchdata_under_the_patch(accelerate):
     with td.patch(on_error="skip"), pytest.warns(UserWarning, match="CPU and leaves out on_error"):
         with contextlib.suppress(ImportError):  # of torchdata
             accelerator.prepare(data.DataLoader(Stateful([1, 2])))
+
+
+@pytest.mark.parametrize("taken", [1, 7])
+def test_a_samplers_own_state_needs_no_torchdata(accelerate, taken):
+    def start():
+        settings = accelerate.DataLoaderConfiguration(use_stateful_dataloader=True)
+        with td.patch(device="cpu"):
+            loader = data.DataLoader(range(12), batch_sampler=GoingOn(lambda index: [index]))
+            return accelerate.Accelerator(dataloader_config=settings).prepare(loader)
+
+    list(loader := start())
+    list(itertools.islice(batches := iter(loader), taken))
+    state, expected = loader.state_dict(), [*batches, *loader]
+    (loader := start()).load_state_dict(state)
+    assert_same([*loader, *loader], expected)
 
 
 def test_a_look_into_another_iterator_does_not_move_the_state(accelerator, folder):

@@ -3,6 +3,7 @@ import importlib
 import pickle
 import re
 import warnings
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch
 import torchdali as td
 from tests.helpers import Deferring, assert_same, small
 from tests.integrations.common import Stream, doubled, kernels_ran, numbered, paths_in
+from tests.loader.resuming import GoingOn
 from tests.processes import ROOT, python, torchrun
 
 pytestmark = [
@@ -119,6 +121,24 @@ def test_it_resumes_when_the_optimizer_asks_for_the_steps(either, folder, tmp_pa
 
     monkeypatch.setattr(either.Model, "configure_optimizers", configure_optimizers)
     assert_each_resumes(either, maker(numbered(folder, 4)), tmp_path, max_epochs=2)
+
+
+@pytest.mark.parametrize("options", [{}, {"limit_train_batches": 2}], ids=["whole", "limited"])
+@pytest.mark.slow
+def test_a_sampler_that_goes_on_resumes(lit, folder, tmp_path, options):
+    def make():
+        return td.DataLoader(numbered(folder), 4, sampler=GoingOn(), device="cpu")
+
+    assert_each_resumes(lit, make, tmp_path, **options)
+
+
+def test_a_samplers_state_never_keeps_a_checkpoint_from_loading(lit, folder, tmp_path):
+    def make():
+        return td.DataLoader(numbered(folder), 6, sampler=GoingOn(drawn=Fraction()), device="cpu")
+
+    with warns("leaves out the sampler's state"):
+        whole = lit.fit(make, tmp_path, max_epochs=1)
+    assert_same(lit.fit(make, None, tmp_path / "step-1.ckpt", max_epochs=1).seen, whole.seen[1:])
 
 
 def test_one_loader_that_is_reloaded_resumes(lit, folder, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import sys
 
@@ -24,6 +25,28 @@ class Shuffler(torch.utils.data.Sampler):
         order = list(range(self.count))
         (self.shuffle or self.generator.shuffle)(order)
         return iter(order)
+
+
+class GoingOn:
+    """Gives the next 12 of an endless order in each epoch."""
+
+    def __init__(self, item=int, drawn=0):
+        self.item, self.drawn, self.stride = item, drawn, 1
+
+    def __len__(self):
+        return 12
+
+    def __iter__(self):
+        stride = self.stride
+        for _ in range(12):
+            self.drawn += stride
+            yield self.item(random.Random(int(self.drawn)).randrange(12))
+
+    def state_dict(self):
+        return {"drawn": self.drawn, "stride": self.stride}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
 
 
 def folder_loader(root, device, batch_size=2, **options):

@@ -17,7 +17,7 @@ from torchvision.transforms import v2
 
 import torchdali as td
 from tests.helpers import Deferring, as_is, assert_same, train_recipe
-from tests.loader.resuming import Shuffler, folder_loader, on_cpu, stored
+from tests.loader.resuming import GoingOn, Shuffler, folder_loader, on_cpu, stored
 from tests.processes import warm_executable
 
 ROOT = Path(__file__).parents[2]
@@ -212,6 +212,74 @@ def test_a_sampler_that_draws_as_it_goes_resumes_exactly_or_not_at_all(draws, wo
             assert len(list(loader)) == 20
 
 
+class Finishing:
+    """Begins each pass afresh, but finishes the saved one after `load_state_dict`."""
+
+    given = skipped = 0
+
+    def __iter__(self):
+        self.given, self.skipped = self.skipped, 0
+        for index in np.random.default_rng(0).permutation(12).tolist()[self.given :]:
+            self.given += 1
+            yield index
+
+    def state_dict(self):
+        return {"given": self.given}
+
+    def load_state_dict(self, state):
+        self.skipped = state["given"]
+
+
+STATEFUL = {
+    "goes on": lambda: {"batch_size": 2, "sampler": GoingOn()},
+    "wrapped": lambda: {"batch_sampler": data.BatchSampler(GoingOn(), 2, False)},
+    "batches": lambda: {"batch_sampler": GoingOn(lambda index: [index, 0])},
+    "finishes": lambda: {"batch_size": 2, "sampler": Finishing()},
+}
+
+
+@pytest.mark.parametrize(("kind", "workers"), [*((name, 0) for name in STATEFUL), ("goes on", 1)])
+@pytest.mark.parametrize("steps", [[2], [None], [None, 2], [1, 2], [None, 6], [None, None]])
+@pytest.mark.parametrize("moves_on", [False, True])
+def test_a_samplers_own_state_is_resumed(kind, workers, steps, moves_on):
+    def run(loader):
+        for count in steps:
+            list(itertools.islice(batches := iter(loader), count))
+        return batches
+
+    def make(kind_of_loader, **options):
+        return kind_of_loader(range(12), num_workers=workers, **STATEFUL[kind](), **options)
+
+    batches = run(torchs := make(data.DataLoader))
+    expected = [list(torchs if moves_on or steps[-1] is None else batches), list(torchs)]
+    run(loader := make(td.DataLoader, device="cpu"))
+    (second := make(td.DataLoader, device="cpu")).load_state_dict(stored(loader))
+    (third := make(td.DataLoader, device="cpu")).load_state_dict(stored(second))
+    if moves_on:  # so that the rest of the saved epoch is left out
+        third.set_epoch(len(steps))
+    assert_same([list(third), list(third)], expected)
+
+
+def test_what_the_script_sets_in_a_sampler_within_the_epoch_is_kept():
+    def make():
+        return td.DataLoader(range(12), 2, sampler=GoingOn(), device="cpu")
+
+    next(batches := iter(loader := make()))
+    loader.sampler.stride = 7
+    state, expected = stored(loader), [list(batches), list(loader)]
+    assert_same(resumed(make(), state), expected)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_another_ranks_sampler_state_is_taken_if_both_began_alike(first):
+    def make(drawn):
+        return td.DataLoader(range(12), 2, sampler=GoingOn(drawn=drawn), device="cpu")
+
+    list(loader := make(0))
+    state = stored(loader) | {"rank": 1}
+    assert_same(resumed(make(first), state)[0], list(make(first) if first else loader))
+
+
 def test_the_scripts_epoch_rules(folder):
     def make():
         return folder_loader(folder, "cpu", sampler=data.DistributedSampler(range(12), 1, 0))
@@ -365,6 +433,21 @@ def test_an_order_that_persistent_workers_may_lose_is_reported(folder):
         make().load_state_dict(later)
 
 
+@pytest.mark.filterwarnings("ignore:This iterable dataset is read again")
+@pytest.mark.parametrize("earlier", [None, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_random_order_in_persistent_workers_resumes(folder, earlier):
+    def make():
+        dataset = Lines(sorted(folder.glob("*/*")))
+        return td.DataLoader(dataset, 1, num_workers=3, persistent_workers=True, device="cpu")
+
+    list(itertools.islice(loader := make(), earlier))
+    state, expected = interrupted(loader, 4)
+    (loader := make()).load_state_dict(state)
+    state, rest = interrupted(loader, 2)
+    assert_same(rest, [expected[0][2:], expected[1]])
+    assert_same(resumed(make(), state), rest)
+
+
 def test_a_state_of_another_loader_is_refused_and_changes_nothing(folder, tmp_path):
     state, expected = interrupted(folder_loader(folder, "cpu"), 2)
     moved = shutil.copytree(folder, tmp_path / "moved")
@@ -379,7 +462,7 @@ def test_a_state_of_another_loader_is_refused_and_changes_nothing(folder, tmp_pa
     loader = folder_loader(folder, "cpu")
     refused(folder_loader(folder, "cpu", 3), state, "batch size of 2, not 3")
     refused(loader, state | {"ranks": 2}, "world size of 2, not 1")
-    refused(loader, state | {"version": 3}, "Upgrade torchdali")
+    refused(loader, state | {"version": 4}, "Upgrade torchdali")
     refused(loader, {"loader": state}, "not a state of torchdali's loader")
     refused(loader, state | {"generators": {"torch": "abc"}}, "damaged")
     refused(loader, state | {"epoch": {}}, "damaged")
@@ -393,22 +476,23 @@ def test_a_state_of_another_loader_is_refused_and_changes_nothing(folder, tmp_pa
         resumed(folder_loader(folder, "cpu", shuffle=False), state)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_state_opens(tmp_path, version):
     """Saved after 2 batches of the second epoch, with the labels and first pixels that followed."""
     sample = json.loads((Path(__file__).parent / f"stored/state-v{version}.json").read_text())
     loader = stored_loader(tmp_path, version)
-    assert (loader.state_dict().keys() == sample["state"].keys()) == (version == 2)
+    assert (loader.state_dict().keys() == sample["state"].keys()) == (version == 3)
     batches = on_cpu(itertools.chain(*resumed(loader, sample["state"])))
     assert [labels.tolist() for _, labels in batches] == sample["labels"]
     assert [images[:, 0, 0, 0].tolist() for images, _ in batches] == sample["pixels"]
 
 
 def stored_loader(folder, version):
-    """That of version 2 has a worker, which draws."""
+    """From version 2 on it has a worker, which draws, and from 3 on a sampler with a state."""
     paths = [folder / f"{number}.png" for number in range(12)]
     for path in paths:
         Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16)).save(path)
-    steps = [v2.RandomCrop(2), *[as_is] * (version - 1)]
+    steps = [v2.RandomCrop(2), *[as_is] * (version > 1)]
     dataset = td.datasets.ImageList(paths, None, v2.Compose(steps))
-    return td.DataLoader(dataset, 2, True, num_workers=version - 1, device="cpu")
+    order = {"sampler": GoingOn()} if version > 2 else {"shuffle": True}
+    return td.DataLoader(dataset, 2, num_workers=int(version > 1), device="cpu", **order)

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from torchdali.loader.checkpoint import generators
+from torchdali.loader.checkpoint import generators, samplers
 from torchdali.loader.checkpoint.epoch import Epoch
 from torchdali.loader.checkpoint.progress import Drawn, Position
 from torchdali.loader.job import Task
@@ -140,6 +140,8 @@ class Tasks:
             is_same = not lazy and checksum in (None, last and _checksum(last.indices, 0))
         else:
             is_same = drawn.checksum == saved.checksum
+            # The script may have changed them within the epoch, as in mining hard samples.
+            samplers.load(epoch.loader, epoch.checkpointer.resumed_samplers)
             states = epoch.checkpointer.resumed_generators
             others = set(generators.GLOBALS) - lazy  # the script may have used those since
             generators.restore(epoch.generators, {n: states[n] for n in states.keys() - others})

@@ -102,7 +102,7 @@ def _is_patched(loader: DataLoader[Any]) -> bool:
 def _needs_torchdata(loader: Any, original: DataLoader[Any]) -> bool:
     """Whether torchdata's loader would save something that our state leaves out."""
     is_indexed = not isinstance(loader.dataset, data.IterableDataset)
-    has_state = any(hasattr(one, "state_dict") for one in (loader.dataset, loader.batch_sampler))
+    has_state = hasattr(loader.dataset, "state_dict")
     return dispatches(loader) or (_is_patched(original) and is_indexed and has_state)
 
 
@@ -130,7 +130,7 @@ def _warn_of_plain(original: DataLoader[Any]) -> None:
     warnings.warn(
         "Accelerate has rebuilt this torchdali loader as a plain one, which decodes and augments "
         f"on the CPU{' and leaves out ' if lost else ''}{', '.join(lost)}. That happens on XLA, "
-        f"and with {_STATEFUL} if an indexed dataset or its batch sampler has a state of its own, "
+        f"and with {_STATEFUL} if an indexed dataset has a state of its own, "
         "or if process 0 loads for all, which dispatch_batches=False prevents.",
         stacklevel=2,
     )

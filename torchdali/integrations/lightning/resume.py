@@ -33,6 +33,10 @@ from torchdali.loader.sampling import Seed, seeds_early
 from torchdali.loader.tasks import OtherOrderError
 
 _UNUSED = "The loader cannot go on where the checkpoint was saved, so it starts an epoch anew. {}"
+_NOT_PLAIN = (
+    "The checkpoint leaves out the sampler's state, which would keep it from loading with "
+    "weights_only=True. Make that state of numbers, strings, lists, dicts and tensors."
+)
 _PLAIN = type(None), bool, int, float, str, bytes, torch.Tensor
 
 
@@ -115,6 +119,9 @@ class _Driver:
                 data = state.saved(self.loader, checkpointer, earlier)
             if (epoch := data["epoch"]) and not _is_plain(epoch["cursors"]):
                 epoch["cursors"] = [None] * len(epoch["cursors"])
+            if not _is_plain([data["samplers"], epoch and epoch["samplers"]]):
+                warnings.warn(_NOT_PLAIN, stacklevel=2)
+                data |= {"samplers": {}, "epoch": epoch and epoch | {"samplers": {}}}
             return data
         except Exception as error:
             text = "The checkpoint has no loader state, so it resumes with other batches"

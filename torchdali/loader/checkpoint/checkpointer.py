@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from torchdali.datasets.fingerprint import is_hugging_face
 from torchdali.datasets.streams import Streams
-from torchdali.loader.checkpoint import generators
+from torchdali.loader.checkpoint import generators, samplers
 from torchdali.loader.checkpoint.progress import History, Progress, Tracker
 from torchdali.loader.sampling import Seed, seeds_early
 
@@ -20,6 +20,7 @@ class Checkpointer:
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self.origins = generators.origins_of(generators.generators_of(loader))
+        self.origins |= {n: samplers.digest(one) for n, one in samplers.states_of(loader).items()}
         self.set_epoch: int | None = None
         self.epochs_begun = 0
         self.tracker: Tracker | None = None  # of the iterator that was used last
@@ -32,6 +33,7 @@ class Checkpointer:
         self.resumed: Progress | None = None
         self.resumed_seed: Seed | None = None
         self.resumed_generators: generators.States = {}  # as they were at the saving
+        self.resumed_samplers: generators.States = {}  # likewise
         self.is_own = True  # whether this rank saved it
 
         # For a framework to set:
@@ -61,6 +63,10 @@ class Checkpointer:
             vars(self).update(own)
 
         return undo
+
+    def restore_samplers(self, loader: DataLoader[Any], states: generators.States) -> bool:
+        """See `samplers.restore`."""
+        return bool(states) and samplers.restore(loader, states, self.undoer(loader))
 
     def stated_epochs(self, loader: DataLoader[Any]) -> list[int | None]:
         epochs = [self.set_epoch, *map(_epoch_of, epoch_holders(loader))]

@@ -14,7 +14,7 @@ from torchdali.core.draws import epoch_key
 from torchdali.core.ranks import rank_and_count
 from torchdali.datasets.fingerprint import is_hugging_face
 from torchdali.datasets.streams import Place, has_streams
-from torchdali.loader.checkpoint import generators
+from torchdali.loader.checkpoint import generators, samplers
 from torchdali.loader.checkpoint.checkpointer import Checkpointer, first_of
 from torchdali.loader.checkpoint.progress import Position, Progress, Tracker
 from torchdali.loader.sampling import IndexBatches, Seed
@@ -73,6 +73,7 @@ class Epoch:
             self.reset_dataset = True
         checkpointer.gave_cursors = False
         stated, before = checkpointer.stated_epochs(loader), generators.states_of(self.generators)
+        of_samplers = samplers.states_of(loader)
         self.indices, early = IndexBatches(loader), seed is not None
         self._seed = seed = seed or Seed(loader.generator)
         number = first_of(checkpointer.stated_epochs(loader))
@@ -82,6 +83,7 @@ class Epoch:
             self.indices = IndexBatches(loader)  # as torch does, whose sampler may draw again
         self.note_used(before)
         progress = Progress(number, stated, seed.value, early, loader.num_workers, before)
+        progress.samplers = of_samplers
         if isinstance(loader.dataset, IterableDataset):
             count = max(loader.num_workers, 1)
             if has_streams(dataset):
@@ -119,6 +121,7 @@ class Epoch:
 
     def indices_again(self) -> IndexBatches:
         """Repeats the calls with which the epoch began. It needs `rewound`."""
+        self.checkpointer.restore_samplers(self.loader, self.start.samplers)
         indices = IndexBatches(self.loader)
         if not self.start.seeded_early:
             seed = Seed(self.loader.generator)

@@ -61,6 +61,7 @@ class Progress:
     last_checksum: int | None = None  # of the last batch's indices, in states that lack `drawn`
     # The global generators before each of the next batches, which had been fetched but not used.
     held: list[States] = dataclasses.field(default_factory=list)
+    samplers: States = dataclasses.field(default_factory=dict)  # their own, before sampling began
 
 
 class Tracker:

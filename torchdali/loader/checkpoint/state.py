@@ -17,12 +17,12 @@ from torch.utils.data import DataLoader, IterableDataset
 from torchdali.core.ranks import rank_and_count
 from torchdali.datasets.fingerprint import description, fingerprint
 from torchdali.datasets.streams import has_streams
-from torchdali.loader.checkpoint import generators
+from torchdali.loader.checkpoint import generators, samplers
 from torchdali.loader.checkpoint.checkpointer import Checkpointer, first_of
 from torchdali.loader.checkpoint.progress import Drawn, Position, Progress, Tally
 from torchdali.loader.sampling import Seed, index_sampler
 
-VERSION = 2
+VERSION = 3
 _AFRESH = "Make the loader as it was then, or leave the state out and start with a new epoch."
 _OTHER_RANK = (
     "This is rank {rank}, and the loader state is that of rank {saved}. The epoch goes on at the "
@@ -30,8 +30,9 @@ _OTHER_RANK = (
 )
 _PERSISTED = (
     "This iterable dataset is read again by new workers, and the saved epoch had persistent ones "
-    "from an earlier epoch. If its order is random, samples are repeated and lost. Give it "
-    "state_dict and load_state_dict, or pass persistent_workers=False."
+    "from an earlier epoch. If its order depends on what it kept in those, such as a counter or a "
+    "generator of its own, samples are repeated and lost. Give it state_dict and load_state_dict, "
+    "or pass persistent_workers=False."
 )
 
 
@@ -82,6 +83,7 @@ def _epoch_as_data(loader: DataLoader[Any], progress: Progress, kept: set[str]) 
         "ended": list(position.ended),
         "worker_generators": _workers_as_text(position.generators),
         "held_generators": [_as_text(states, kept) for states in progress.held],
+        "samplers": copy.deepcopy(progress.samplers),
     }
 
 
@@ -109,6 +111,7 @@ def _epoch_from_data(loader: DataLoader[Any], data: Mapping[str, Any]) -> Progre
         Drawn(*data["drawn"]) if data.get("drawn") else None,
         data["check"],
         list(map(generators.from_text, data.get("held_generators", ()))),
+        dict(data.get("samplers", {})),
     )
 
 
@@ -137,6 +140,7 @@ def saved(
         "stated": checkpointer.stated_epochs(loader),
         "generators": _as_text(now, kept),
         "worker_generators": _workers_as_text(checkpointer.worker_states),
+        "samplers": samplers.states_of(loader),
         "epoch": progress and _epoch_as_data(loader, progress, kept),
     }
 
@@ -166,6 +170,7 @@ class _State:
     generators: Any
     epoch: Any
     worker_generators: Any = ()
+    samplers: Any = ()
 
 
 def _parsed(loader: DataLoader[Any], data: Any) -> _State:
@@ -182,6 +187,7 @@ def _parsed(loader: DataLoader[Any], data: Any) -> _State:
         state = _State(**copy.deepcopy(dict(data)))
         state.generators = generators.from_text(state.generators)
         state.worker_generators = _workers_from_text(loader, state.worker_generators)
+        state.samplers = dict(state.samplers)
         if state.epoch is not None:
             state.epoch = _epoch_from_data(loader, state.epoch)
     except (TypeError, ValueError, KeyError, AttributeError, zlib.error) as error:
@@ -232,6 +238,9 @@ def load(
     # The script may have said already that it goes on at a later epoch.
     if checkpointer.epochs_begun or not wanted or (then is not None and wanted < then):
         checkpointer.restate_epochs(loader, stated)
+    # A sampler that had no state when the saved epoch began has to stay as new, to repeat that.
+    own = {n: one for n, one in state.samplers.items() if not progress or n in progress.samplers}
+    checkpointer.resumed_samplers = own if checkpointer.restore_samplers(loader, own) else {}
     checkpointer.resumed, checkpointer.resumed_seed = progress, None
     checkpointer.tracker = checkpointer.next_seed = checkpointer.history = None
     checkpointer.resumed_generators, checkpointer.keeps_epoch = state.generators, False
@@ -250,7 +259,7 @@ def _has_cursors(progress: Progress) -> bool:
 def _adapt_to_rank(
     loader: DataLoader[Any], checkpointer: Checkpointer, state: _State, rank: int
 ) -> None:
-    """Another rank's generator is this one's too only if the two were seeded alike.
+    """Another rank's generator or sampler's state is this one's too only if the two began alike.
 
     Otherwise all ranks would go on with the same samples.
     """
@@ -266,8 +275,12 @@ def _adapt_to_rank(
     if "torch" in unlike:
         unlike |= set(generators.GLOBALS)
     state.generators = {name: one for name, one in state.generators.items() if name not in unlike}
+    state.samplers = {name: one for name, one in state.samplers.items() if name not in unlike}
     if (progress := state.epoch) is None:
         return
+    if unlike & set(progress.samplers):
+        progress.samplers = {n: one for n, one in progress.samplers.items() if n not in unlike}
+        losses.append("without its sampler's own state")
     if not checkpointer.ranks_share_order and (unlike := unlike & set(progress.generators)):
         progress.generators |= generators.states_of({name: own[name] for name in unlike})
         losses.append("in another order if that comes from this rank's own seed")

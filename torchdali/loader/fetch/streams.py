@@ -8,17 +8,23 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import json
 import pickle
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+from torch.utils.data import get_worker_info
 
 from torchdali.core.errors import DecodeError
 from torchdali.core.worker_status import now_loading
 from torchdali.datasets.fingerprint import is_hugging_face
 from torchdali.datasets.streams import Place, has_streams
+from torchdali.loader.checkpoint import generators
 from torchdali.loader.fetch.fetcher import Fetcher
 from torchdali.loader.fetch.job_builder import JobBuilder
 from torchdali.loader.job import Job, Mark, Plain, Task
+
+_AT_START = "at_start"  # among a worker's generators, all of them as it began the epoch
 
 
 class Start(NamedTuple):
@@ -159,7 +165,13 @@ class Interleaved(Iterator[Job | Plain | None]):
 
     def __init__(self, fetcher: Fetcher, start: Start, worker: int = 0, workers: int = 1) -> None:
         count, self._fetcher = len(start.rounds), fetcher
-        self._states = start.generators[worker] if start.generators else None
+        self._states = dict(start.generators[worker] or {}) if start.generators else {}
+        # A worker that has drawn in an earlier epoch begins this one from more than its seed.
+        self._at_start: bytes | None = self._states.pop(_AT_START, None)
+        is_foreign = not has_streams(fetcher.dataset) and get_worker_info() is not None
+        if is_foreign and not start.rounds[worker]:
+            states = self._states or (generators.of_globals() if fetcher.generators.used else {})
+            self._at_start = json.dumps(generators.as_text(states)).encode() if states else None
         own = range(worker, count, workers)
         self._streams = [_Stream(fetcher, start, at, bool(self._states)) for at in own]
         gaps = [None] * (-(-count // workers) - len(self._streams))
@@ -171,7 +183,11 @@ class Interleaved(Iterator[Job | Plain | None]):
 
     def __next__(self) -> Job | Plain | None:
         if states := self._states:
-            self._states = None
+            self._states = {}
+            if self._at_start:
+                self._fetcher.generators.go_on_from(
+                    generators.from_text(json.loads(self._at_start))
+                )
             self.catch_up()
             self._fetcher.generators.go_on_from(states)
         if all(stream.ended for stream in self._streams):
@@ -181,4 +197,7 @@ class Interleaved(Iterator[Job | Plain | None]):
         if stream.waits:
             stream.waits = False
             return None
-        return stream.batch()
+        fetched = stream.batch()
+        if fetched and self._at_start and (states := fetched.mark.generators):
+            fetched.mark = fetched.mark._replace(generators=states | {_AT_START: self._at_start})
+        return fetched

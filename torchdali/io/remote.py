@@ -204,20 +204,27 @@ class RemoteInput:
                 "Content-Length and ranges, or copy it to a disk."
             )
         self.size: int = details["size"]
-        self.has_version = bool(version := version_in(details) + version_in(of_archive))
+        self._has_version = bool(version := version_in(details) + version_in(of_archive))
         self.version = _digest(self.size, version)[:16]
-        self._needs_sample = all(map(is_only_a_time, filter(None, (details, of_archive))))
+        is_weak = all(map(is_only_a_time, filter(None, (details, of_archive))))
+        self.needs_sample = self._has_version and is_weak and self.size > 0  # for its stamp
+        self._stamp: Stamp | None = None
         self._key = _digest(url, BLOCK)
         self._request = BLOCK
         self._start, self._data = 0, b""
         self._ahead: tuple[int, Future[Any]] | None = None
         self.position = 0
 
-    @functools.cached_property
+    @property
     def stamp(self) -> Stamp:
         """What is kept of the file goes by this. Its `sample` is 0 if the file has no version."""
+        # Before Python 3.12, `cached_property` would have all shards wait for one lock.
+        self._stamp = self._stamp or self._new_stamp()
+        return self._stamp
+
+    def _new_stamp(self) -> Stamp:
         pieces = [self.version.encode()]
-        if self.has_version and self._needs_sample and self.size:
+        if self.needs_sample:
             count = min(_SAMPLE_BLOCK_BYTES, self.size)
             for block in range(_SAMPLE_BLOCKS):
                 start = (self.size - count) * block // (_SAMPLE_BLOCKS - 1)
@@ -225,7 +232,7 @@ class RemoteInput:
                 pieces.append(self._remote.retried(piece))
                 if len(pieces[-1]) == self.size:  # it is small, or the server knows no ranges
                     break
-        return Stamp(self.size, sample=self.has_version * digest_of(b"".join(pieces)))
+        return Stamp(self.size, sample=self._has_version * digest_of(b"".join(pieces)))
 
     def read(self, count: int) -> bytes:
         pieces = []

@@ -439,6 +439,19 @@ def test_of_a_large_set_only_the_first_and_last_shard_are_counted(web, monkeypat
     assert sorted(flat(batches(dataset, size=4))) == list(range(29))
 
 
+@pytest.mark.parametrize("knows_ranges", [False, True])
+def test_no_sample_is_taken_of_a_shard_that_is_not_counted(web, monkeypatch, knows_ranges):
+    monkeypatch.setattr(counts, "MAX_DOWNLOAD_BYTES", 1000)
+    web.tags, web.knows_ranges, sent = "size and time", knows_ranges, []
+    for count in 2, 20:
+        (folder := web.folder / str(count)).mkdir()
+        write_shards(folder, [3] * count)
+        web.sent, url = 0, f"http://127.0.0.1:{web.port}/{count}/{{000..{count - 1:03}}}.tar"
+        WebDataset(url, epoch_size=3 * count)
+        sent.append(web.sent)
+    assert sent[0] == sent[1] > 0
+
+
 def test_a_large_set_of_uneven_shards_gives_each_sample_once(web, monkeypatch):
     monkeypatch.setattr(counts, "MAX_DOWNLOAD_BYTES", 1000)
     write_shards(web.folder, [9, 1, 30, 2])

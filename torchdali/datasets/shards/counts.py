@@ -36,17 +36,21 @@ class Survey:
     def __init__(self, options: Mapping[str, Any], form: Format) -> None:
         self._options, self._form = options, form
         self.versions: dict[str, str] = {}
+        self._sizes: dict[str, int] = {}
         self._stamps: dict[str, Stamp] = {}
         self._warns = True
 
-    def look_at(self, shards: list[str], for_counts: bool = True) -> None:
+    def look_at(self, shards: list[str], for_counts: bool = False) -> None:
+        """Only a count is worth a sample, for which some servers send the whole shard."""
+
         def look(shard: str) -> None:
             with contextlib.closing(inputs.opened(shard, self._options)) as file:
-                self.versions[shard] = file.version
-                if for_counts:  # it may take further requests
+                self.versions[shard], self._sizes[shard] = file.version, file.size
+                if for_counts or not file.needs_sample:
                     self._stamps[shard] = file.stamp
 
-        new = [shard for shard in dict.fromkeys(shards) if shard not in self.versions]
+        known = self._stamps if for_counts else self.versions
+        new = [shard for shard in dict.fromkeys(shards) if shard not in known]
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
             list(threads.map(look, new))
 
@@ -65,12 +69,12 @@ class Survey:
         total = 0
         for start in range(0, len(urls), _REQUESTS_AT_ONCE):
             self.look_at(some := urls[start : start + _REQUESTS_AT_ONCE])
-            if (total := total + sum(self._stamps[one].size for one in some)) > MAX_DOWNLOAD_BYTES:
+            if (total := total + sum(self._sizes[one] for one in some)) > MAX_DOWNLOAD_BYTES:
                 return False
         return True
 
     def _counts(self, shards: list[str]) -> list[int]:
-        self.look_at(shards)
+        self.look_at(shards, for_counts=True)
         return shared_out(shards, self._kept, self._count, _COUNTING)
 
     def _kept(self, shard: str) -> int | None:

@@ -30,17 +30,17 @@ class LocalInput:
         now_loading(path)
         # A small member and the header after it come in one read, and little of an image does.
         self._file = open(path, "rb", buffering=4096)
-        self._size = os.fstat(self._file.fileno()).st_size
+        self.size = os.fstat(self._file.fileno()).st_size
         self.position = 0
 
     def read(self, count: int) -> bytes:
         self._file.seek(self.position)
-        data = self._file.read(max(min(count, self._size - self.position), 0))
+        data = self._file.read(max(min(count, self.size - self.position), 0))
         self.position += len(data)
         return data
 
     def skip(self, count: int) -> int:
-        count = max(min(count, self._size - self.position), 0)
+        count = max(min(count, self.size - self.position), 0)
         self.position += count
         return count
 
@@ -50,6 +50,8 @@ class LocalInput:
 
 class _WatchedInput(LocalInput):
     """A `LocalInput` that notices if its file is written to. One that is renamed over reads on."""
+
+    needs_sample = False  # its stamp has one already
 
     def __init__(self, path: str) -> None:
         super().__init__(path)

@@ -74,7 +74,7 @@ class Sharded(Transforming, Tabular, Streams):
         survey = Survey(self._options, contents.form)
         if epoch_size and not self._catalog:
             if sum(map(is_url, self._shards)) <= MAX_VERSIONS:
-                survey.look_at(self._shards, for_counts=not counts)
+                survey.look_at(self._shards)
             counts = counts or survey.counts(self._shards, epoch_size)
         self._versions = survey.versions
         self._counts = np.array(counts, np.int64) if counts and any(counts) else None
@@ -131,7 +131,7 @@ class Sharded(Transforming, Tabular, Streams):
         if share.last is not None and (last := self._shards[share.last]) not in versions:
             # Too many to ask for all. The next stream begins this one now, and this one ends in it.
             survey = Survey(self._options, self._contents.form)
-            survey.look_at([last], for_counts=False)
+            survey.look_at([last])
             versions = versions | survey.versions
         source = self._shards, versions, self._options, self._contents
         where = place.epoch, place.rank, stream

@@ -137,6 +137,7 @@ def test_braces_expand_as_in_webdataset(first, last, width):
         "s3://a/{0..1}.tar::https://b/0.tar?sig=x::gs://c/0.tar::d.tar",
         "${DATA}/{a,b{08..10},{c,d}e}.tar",
         "{0..10..5}-{a..c}-{9..3..3}-{x}.tar",
+        "https://a/get?split={train,val}&shard={0..2}",
     ],
 )
 def test_names_expand_as_in_webdataset(text, monkeypatch):
@@ -144,6 +145,16 @@ def test_names_expand_as_in_webdataset(text, monkeypatch):
 
     monkeypatch.setenv("WDS_DATA", "s3://bucket")
     assert patterns.patterns_of(text) == expand_urls(text)
+
+
+def test_commas_in_the_query_of_a_listed_url_name_no_further_shards():
+    from webdataset.shardlists import SimpleShardList
+
+    signed = ["https://a/0.tar?sig={a,b}", 'https://a/1.tar?policy={"from":1,"to":{"x":2,"y":3}}']
+    assert patterns.patterns_of(signed) == SimpleShardList(signed).urls == signed
+    assert patterns.patterns_of(["https://a/{b,c}?part={0..1}&sig={x,y}"]) == [
+        f"https://a/{name}?part={part}&sig={{x,y}}" for name in "bc" for part in "01"
+    ]
 
 
 def test_chains_addresses_and_files_keep_their_two_colons(tmp_path):

@@ -27,6 +27,7 @@ _DISK_CACHE = re.compile(r"(?:^|::)(filecache|simplecache|blockcache|cached)(?=:
 def patterns_of(shards: Shards) -> list[str]:
     """With lists, variables and braces expanded, as the webdataset library does."""
     given = [shards] if isinstance(shards, (str, bytes, os.PathLike)) else list(shards)
+    is_list = not isinstance(shards, (str, bytes, os.PathLike))
     if not given:
         raise ValueError("The list of shards is empty. Pass at least one path or URL.")
     patterns: list[str] = []
@@ -44,13 +45,22 @@ def patterns_of(shards: Shards) -> list[str]:
             )
         room = MAX_SHARDS - len(patterns)
         try:
-            patterns += [text] if os.path.isfile(text) else braces.expanded(text, room)
+            patterns += [text] if os.path.isfile(text) else _expanded(text, room, is_list)
         except braces.TooMany:
             raise ValueError(
                 f"{shown(text)[:200]} names more than the limit of {MAX_SHARDS:,} shards, or has "
                 "braces nested over 20 deep."
             ) from None
     return patterns
+
+
+def _expanded(text: str, most: int, is_listed: bool) -> list[str]:
+    """Signed URLs come in a list, and a `{a,b}` in their query is a part of the signature."""
+    if not (is_listed and is_url(text)):
+        return braces.expanded(text, most)
+    path, mark, query = text.partition("?")
+    without_commas = path + mark + query.replace(",", "\0")
+    return [one.replace("\0", ",") for one in braces.expanded(without_commas, most)]
 
 
 def _listed(text: str) -> Iterator[str]:

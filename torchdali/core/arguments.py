@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+from torchdali.core.plurals import counted
+
 
 def one_of(name: str, value: Any, allowed: Sequence[Any]) -> Any:
     """Return `value` if it is one of `allowed`, in type as well as in value."""
@@ -31,8 +33,8 @@ def rate_or_none(name: str, value: Any) -> float | None:
     return float(value)
 
 
-def sample_index(index: Any, length: int, unit: str = "samples") -> int:
+def sample_index(index: Any, length: int, unit: str = "sample") -> int:
     """Return a dataset's index counted from 0, which may be given counted from the end."""
     if not -length <= (index := operator.index(index)) < length:
-        raise IndexError(f"index {index} is outside a dataset of {length} {unit}")
+        raise IndexError(f"index {index} is outside a dataset of {counted(length, unit)}")
     return index % length

@@ -34,8 +34,8 @@ class CountedProblem(NamedTuple):
     remedy: str
 
     def summary(self) -> str:
-        counts = f"{len(self.items):,} of {self.total:,}"
-        return f"{counts} {self.what}: {examples(self.items)}. {self.remedy}".rstrip()
+        counts = "" if self.total == 1 else f"{len(self.items):,} of {self.total:,} "
+        return f"{counts}{self.what}: {examples(self.items)}. {self.remedy}".rstrip()
 
 
 _reports: ContextVar[list[CountedProblem] | None] = ContextVar("reports", default=None)

@@ -18,6 +18,7 @@ from typing import Any
 
 from torchdali.core.errors import ShardChanged
 from torchdali.core.extras import needed
+from torchdali.core.plurals import counted
 from torchdali.core.secrets import shown
 from torchdali.core.worker_status import now_loading
 from torchdali.io.ram_cache import active_cache
@@ -93,7 +94,7 @@ class Remote:
                 if isinstance(error, _DAMAGE) and archive and not is_url(archive):
                     kind = DamagedArchive
             if (waited := waited + asked) > MAX_WAIT:
-                cause += f", and asks to wait for {asked:,.0f} seconds"
+                cause += f", and asks to wait for {counted(round(asked), 'second')}"
                 break
             if kind is not ConnectionError or attempt == ATTEMPTS or self.closed:
                 break
@@ -111,8 +112,8 @@ class Remote:
             raise kind(f"{self.name} is in a damaged archive ({cause}).\nCopy the archive again.")
         if kind is ConnectionError:
             raise kind(
-                f"{self.name} cannot be read, after {attempt} attempts: {cause}.\nCheck the "
-                "network and the server, then go on from the loader's last state_dict()."
+                f"{self.name} cannot be read, after {counted(attempt, 'attempt')}: {cause}.\n"
+                "Check the network and the server, then go on from the loader's last state_dict()."
             )
         raise kind(f"{self.name} cannot be read: {cause}.\nCheck the URL and storage_options.")
 
@@ -298,7 +299,7 @@ class RemoteInput:
         if len(data) == self.size and end - start < self.size:
             return data if self.size > BLOCK else data[start:end]
         if len(data) != end - start:
-            raise ConnectionError(f"{len(data):,} bytes came of the {end - start:,} requested")
+            raise ConnectionError(f"{counted(len(data), 'byte')} came, not {end - start:,}")
         return data
 
     def _shrink(self) -> None:

@@ -108,7 +108,7 @@ def test_the_clips_that_a_lost_packet_costs(tmp_path, whole, device, codec, pack
     source = whole(f"{codec}.ts")
     at = packets_in(source)[packet].pos + TS_PACKET
     path = without_bytes(source, tmp_path / "a.ts", at, at + TS_PACKET)
-    with pytest.warns(UserWarning, match=r"1 of 1 videos are damaged.*a\.ts \(some of its"):
+    with pytest.warns(UserWarning, match=r"^videos are damaged.*a\.ts \(some of its"):
         dataset = VideoFolder([path], 1, on_error="raise")
     clips, loader = load_all(dataset, device, batch_size=40, on_error="skip", max_bad_share=1.0)
     assert [one["index"] for one in loader.stats()["bad_samples"]] == list(lost)

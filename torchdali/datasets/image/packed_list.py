@@ -8,7 +8,6 @@ import functools
 import itertools
 import marshal
 import mmap
-import operator
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,8 +16,8 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from torchdali.core.arguments import sample_index
 from torchdali.core.draws import Ints
-from torchdali.core.plurals import counted
 
 _CHUNK = 4096  # small enough to stay in the processor's cache
 _CODEC = "utf-8", "surrogatepass"  # which gives any string back as it was
@@ -119,12 +118,8 @@ class PackedList:
         return len(self._edges) - 1
 
     def __getitem__(self, index: Any) -> tuple[str, Any]:
-        index, count = operator.index(index), len(self)
-        if not -count <= index < count:
-            raise IndexError(
-                f"index {index} is out of range for a list of {counted(count, 'image')}"
-            )
-        return self._path(index % count), self.labels[index]
+        index = sample_index(index, len(self), "image")
+        return self._path(index), self.labels[index]
 
     def _path(self, index: int) -> str:
         start, end = self._edges[index : index + 2].tolist()

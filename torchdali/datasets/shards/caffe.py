@@ -17,6 +17,7 @@ from torchdali.core.arguments import sample_index
 from torchdali.core.errors import DecodeError, ShardChanged
 from torchdali.core.extras import needed
 from torchdali.core.fetch_context import labelled
+from torchdali.core.plurals import counted
 from torchdali.core.secrets import local_path
 from torchdali.datasets.identified import Identified
 from torchdali.datasets.shards import lmdb_pages, protos
@@ -129,7 +130,7 @@ class Lmdb(Transforming, Identified, Dataset[tuple[Any, Any]]):
         return vars(self) | {"_database": None}
 
     def __repr__(self) -> str:
-        return f"Lmdb({len(self):,} samples in {self._path})"
+        return f"Lmdb({counted(len(self), 'sample')} in {self._path})"
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         index = sample_index(index, len(self))
@@ -172,8 +173,8 @@ class Lmdb(Transforming, Identified, Dataset[tuple[Any, Any]]):
             return EncodedImage.unread(pixels, self.applies_exif, name)
         if channels not in (1, 3) or height < 1 or channels * height * width != pixels.size:
             raise BadSample(
-                f"its Datum has {pixels.size:,} bytes of shape {list(shape)}, which are not the "
-                "pixels of one or three channels"
+                f"its Datum has {counted(pixels.size, 'byte')} of shape {list(shape)}, which are "
+                "not the pixels of one or three channels"
             )
         planes = [Image.fromarray(plane) for plane in pixels.reshape(shape)[::-1]]
         return Image.merge("RGB", planes * (3 // channels))

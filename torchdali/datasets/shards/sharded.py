@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from torchdali.core.arguments import one_of, whole_number
+from torchdali.core.plurals import counted
 from torchdali.core.secrets import shown
 from torchdali.datasets.image.tabular import Tabular
 from torchdali.datasets.shards import by_index, by_scan
@@ -68,8 +69,9 @@ class Sharded(Transforming, Tabular, Streams):
         self._catalog = _catalog_of(self._shards, contents)
         if counts is not None and len(counts) != len(self._shards):
             raise ValueError(
-                f"epoch_size has {len(counts):,} counts, and there are {len(self._shards):,} "
-                "shards. Pass one for each shard, in their order, or the total."
+                f"epoch_size has {counted(len(counts), 'count')} for "
+                f"{counted(len(self._shards), 'shard')}. Pass one for each shard, in their order, "
+                "or the total."
             )
         survey = Survey(self._options, contents.form)
         if epoch_size and not self._catalog:
@@ -99,7 +101,8 @@ class Sharded(Transforming, Tabular, Streams):
         return True
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({len(self._shards):,} shards from {shown(self._shards[0])})"
+        shards = counted(len(self._shards), "shard")
+        return f"{type(self).__name__}({shards} from {shown(self._shards[0])})"
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_rank_order": None}

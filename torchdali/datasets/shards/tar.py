@@ -71,7 +71,7 @@ def _next_header(source: Input) -> tuple[str, int, int] | None:
         if block == _ZEROS:
             return None
         if start == 0 and not _is_header(block):
-            raise Damage("it is not a tar file, plain or gzipped" if block else "it is empty")
+            raise Damage("it is not a tar file, plain or compressed" if block else "it is empty")
         if len(block) < _BLOCK:
             raise Damage(
                 f"the shard is cut: it ends at byte {source.position:,}, without the zeros that "

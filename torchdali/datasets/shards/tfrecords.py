@@ -9,6 +9,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
+from torchdali.core.plurals import counted
 from torchdali.datasets.shards import protos
 from torchdali.datasets.shards.contents import Loaded, Parts, ShardContents, Target, name_of
 from torchdali.datasets.shards.members import bytes_of
@@ -43,7 +44,7 @@ def _scan(source: Input, wanted: Wanted) -> Iterator[Record]:
         start = source.position - len(header)
         if not _is_header(header):
             if start == 0:
-                raise Damage("it is not a TFRecord file, plain or gzipped")
+                raise Damage("it is not a TFRecord file, plain or compressed")
             fault = "cut within" if len(header) < _HEADER else "corrupt in"
             raise Damage(f"the shard is {fault} the header of the record at byte {start:,}")
         size = int.from_bytes(header[:8], "little") + _FOOTER
@@ -97,7 +98,7 @@ def _value(feature: Any, name: str) -> Any:
         return values if kind == "bytes" else np.array(values, dtype)
     if len(values) != 1:
         raise BadSample(
-            f"its feature {name!r} has {len(values)} values, not one",
+            f"its feature {name!r} has {counted(len(values), 'value')}, not one",
             f'Ask for "{name}[]" to get them all, or pass on_error="skip".',
         )
     return values[0]

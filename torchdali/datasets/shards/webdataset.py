@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 from torchdali.core.arguments import one_of, sample_index
 from torchdali.core.draws import Ints
 from torchdali.core.errors import DecodeError
+from torchdali.core.plurals import counted
 from torchdali.datasets.identified import Identified
 from torchdali.datasets.image.tabular import ImageRows, Tabular
 from torchdali.datasets.shards.catalog import ShardCatalog
@@ -125,7 +126,7 @@ class WebDataset(Sharded):
         if self._catalog is None:
             raise ValueError(
                 f"{self!r}: random access needs local, uncompressed tar files.\nCopy the shards to "
-                "a disk and gunzip them, or iterate over this dataset."
+                "a disk and decompress them, or iterate over this dataset."
             )
         transforms = self.transform, self.target_transform
         return IndexedWebDataset(self._catalog, self._contents, self._digest(), *transforms)
@@ -158,7 +159,8 @@ class IndexedWebDataset(Transforming, Tabular, Identified, Dataset[tuple[Any, An
             raise error.detached(index) from error.__cause__
 
     def __repr__(self) -> str:
-        return f"IndexedWebDataset({len(self):,} samples in {len(self._catalog.shards):,} shards)"
+        shards = counted(len(self._catalog.shards), "shard")
+        return f"IndexedWebDataset({counted(len(self), 'sample')} in {shards})"
 
     def resume_identity(self) -> list[Any]:
         """Return what a saved state knows this dataset by, which is a hash of its shards' list."""

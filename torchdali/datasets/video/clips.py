@@ -230,7 +230,7 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
             >>> td.datasets.VideoFolder("videos").timestamps(0)[:3].tolist()
             [0.0, 0.04, 0.08]
         """
-        video = sample_index(video_index, len(self.paths), "videos")
+        video = sample_index(video_index, len(self.paths), "video")
         if error := self.video_set.error(video):
             raise error.detached()
         return torch.tensor(self.video_set.timestamps(video), device="cpu")
@@ -239,7 +239,7 @@ class ClipDataset(Dataset[tuple[Any, ...]]):
         return self.clip_spans.total
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        index = sample_index(index, self.clip_spans.total, "clips")
+        index = sample_index(index, self.clip_spans.total, "clip")
         span = self.clip_spans.span_of(index)
         if error := self.video_set.error(self.clip_spans.video.item(span)):
             raise error.detached(index)

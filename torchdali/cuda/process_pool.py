@@ -26,7 +26,7 @@ import torch
 from torchdali.cuda.gpu import Gpu
 from torchdali.io.memory_file import memory_file
 from torchdali.media import decoding_process
-from torchdali.media.decoding_process import BLOCK_BYTES, Import, Part, Task
+from torchdali.media.decoding_process import BLOCK_BYTES, Import, PartialReply, Task
 
 _PROGRAM = f"""import sys
 sys.path[:] = sys.argv[3:]
@@ -98,7 +98,7 @@ class DecodingProcess:
             self._prepare(task)
         try:
             reply = self._reply_to(task)
-            while isinstance(reply, Part):
+            while isinstance(reply, PartialReply):
                 assert take_part is not None
                 take_part(reply.value)
                 reply = self._reply_to(None)

@@ -46,7 +46,7 @@ class Import(NamedTuple):
         return file_of(self.library)
 
 
-class Part(NamedTuple):
+class PartialReply(NamedTuple):
     """Part of a reply. The task goes on once the parent has emptied the block, and says so."""
 
     value: Any
@@ -69,8 +69,8 @@ class Parent:
         self._connection.sendall(pickle.dumps(reply))
 
     def hand_over(self, value: Any) -> None:
-        """Sends a `Part`, and returns when the block may be written again."""
-        self.send(Part(value))
+        """Sends a `PartialReply`, and returns when the block may be written again."""
+        self.send(PartialReply(value))
         self.receive()
 
     def room(self, offset: int, size: int) -> memoryview:

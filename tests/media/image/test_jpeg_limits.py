@@ -16,7 +16,7 @@ from tests.helpers import Deferring, encode, load_all, picture, pillow_pixels
 from tests.jpeg_writer import Kind, segment
 from tests.progressive_writer import Scan, write_progressive
 from torchdali.cli.inspection import inspect_image
-from torchdali.media.image.gpu_formats import gpu_header
+from torchdali.media.image.jpeg_header import jpeg_header
 from torchdali.media.image.jpeg_limits import MAX_SCANS, excess
 from torchdali.recording.recorder import Recorder, recording
 
@@ -111,7 +111,7 @@ def test_so_does_all_that_decodes_without_a_gpu(refused):
 def test_a_flat_image_has_enough_bits(size, mode, subsampling, progressive):
     options = {"subsampling": subsampling, "progressive": progressive, "optimize": True}
     file = encode(Image.new(mode, size, (128,) * len(mode)), **options)
-    assert excess(file) is None and gpu_header(file).size == size
+    assert excess(file) is None and jpeg_header(file).size == size
     assert excess(claiming(file, 4 * size[0] + 400, 4 * size[1] + 400))
 
 

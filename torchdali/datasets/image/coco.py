@@ -16,7 +16,7 @@ from torchdali.core.secrets import shown
 from torchdali.datasets.deferred import defer
 from torchdali.datasets.image.coco_file import read_coco
 from torchdali.datasets.image.coco_masks import paint
-from torchdali.datasets.image.folders import Path
+from torchdali.datasets.image.folders import StrPath
 from torchdali.media.image.encoded import EncodedImage
 
 _DEFAULT_KEYS = "image_id", "boxes", "labels"
@@ -60,8 +60,8 @@ class CocoDetection(datasets.CocoDetection):
 
     def __init__(
         self,
-        root: Path,
-        annFile: Path,
+        root: StrPath,
+        annFile: StrPath,
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         transforms: Callable[[Any, Any], Any] | None = None,

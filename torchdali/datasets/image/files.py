@@ -45,7 +45,7 @@ _GETTERS = {
 class Selection:
     """The samples of a batch that one underlying dataset holds."""
 
-    folder: Member
+    folder: DatasetView
     rows: Ints  # their places in the batch
     sources: Any  # paths, parts of files, or `StoredRows`
     names: Sequence[str]
@@ -70,7 +70,7 @@ class Folder:
             self.transform = joint.transform
             self._view.transforms = StandardTransform(None, joint.target_transform)
 
-    def folders(self) -> Iterator[Member]:
+    def folders(self) -> Iterator[DatasetView]:
         yield self
 
     def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
@@ -96,7 +96,7 @@ class TabularFiles:
         self._change = dataset.target_transform
         self.transforms_targets = self._change is not None
 
-    def folders(self) -> Iterator[Member]:
+    def folders(self) -> Iterator[DatasetView]:
         yield self
 
     def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
@@ -119,7 +119,7 @@ class InMemory:
         self._change = dataset.target_transform
         self.transforms_targets = self._change is not None
 
-    def folders(self) -> Iterator[Member]:
+    def folders(self) -> Iterator[DatasetView]:
         yield self
 
     def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
@@ -151,7 +151,7 @@ class _Chosen:
         self._files = files
         self._indices = indices
 
-    def folders(self) -> Iterator[Member]:
+    def folders(self) -> Iterator[DatasetView]:
         return self._files.folders()
 
     def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
@@ -166,7 +166,7 @@ class _Joined:
         self._parts = parts
         self._starts = np.array([0, *ends])
 
-    def folders(self) -> Iterator[Member]:
+    def folders(self) -> Iterator[DatasetView]:
         return (folder for part in self._parts for folder in part.folders())
 
     def select(self, indices: Ints, rows: Ints) -> Iterator[Selection]:
@@ -177,8 +177,8 @@ class _Joined:
             yield from self._parts[owner].select(indices[own] - self._starts[owner], rows[own])
 
 
-Member = Folder | TabularFiles | InMemory
-Files = Member | _Chosen | _Joined
+DatasetView = Folder | TabularFiles | InMemory  # of one dataset, beneath any wrappers
+Files = DatasetView | _Chosen | _Joined
 
 
 def _behaves_as(dataset: Any, kind: type) -> bool:

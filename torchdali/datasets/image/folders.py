@@ -21,12 +21,12 @@ from torchdali.datasets.image.tabular import Tabular
 from torchdali.datasets.image.unaltered import is_torchvisions
 from torchdali.media.image.encoded import EncodedImage
 
-Path = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 
 _LISTS = "samples", "targets"
 
 
-def load_upright(path: Path) -> Image.Image:
+def load_upright(path: StrPath) -> Image.Image:
     """Open an image as RGB, turned as its EXIF orientation says."""
     return EncodedImage(path, exif_transpose=True).decode()
 
@@ -81,7 +81,7 @@ class ImageFolder(datasets.ImageFolder):
 
     def __init__(
         self,
-        root: Path,
+        root: StrPath,
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         loader: Callable[[str], Any] = default_loader,
@@ -132,12 +132,12 @@ class ImageList(datasets.VisionDataset, Tabular):
 
     def __init__(
         self,
-        paths: Iterable[Path],
+        paths: Iterable[StrPath],
         labels: Iterable[Any] | None = None,
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         *,
-        root: Path | None = None,
+        root: StrPath | None = None,
         exif_transpose: bool = False,
     ) -> None:
         if isinstance(paths, (str, os.PathLike)):

@@ -11,7 +11,7 @@ from torchdali.core.secrets import shown
 from torchdali.datasets.shards import inputs
 from torchdali.datasets.shards.contents import Loaded, ShardContents, name_of
 from torchdali.datasets.shards.order import Order, Share
-from torchdali.datasets.shards.records import BadSample, Damage, Record, damaged, unusable
+from torchdali.datasets.shards.records import BadSample, Record, ShardDamage, damaged, unusable
 
 WINDOW = 1000
 MAX_WINDOW_BYTES = 128 << 20
@@ -23,7 +23,7 @@ class ScanPosition(NamedTuple):
     shard: int = 0  # its position among the stream's shards
     offset: int = 0
     number: int = 0  # of the record in its shard, less any that belong to an earlier stream
-    gzip: bool = False
+    is_compressed: bool = False
     version: str = ""  # of the shard, since the offset is right for no other
 
 
@@ -59,9 +59,9 @@ class ScanCursor:
         self._options, self._contents, self._order = options, contents, order
         self._share, self._where, self._finish = share, where, finish
         first = ScanPosition(number=-share.skip)
-        shard, offset, number, gzip, taken, done, *rest = state or (*first[:4], 0, 0)
+        shard, offset, number, is_compressed, taken, done, *rest = state or (*first[:4], 0, 0)
         self._taken, self._done = int(taken), int(done)
-        self._start = self._end = ScanPosition(shard, offset, number, gzip, *rest[:1])
+        self._start = self._end = ScanPosition(shard, offset, number, is_compressed, *rest[:1])
         self._window: list[Item] = []  # the next is last
         self._items: Generator[tuple[Item, ScanPosition], None, None] | None = None
 
@@ -135,19 +135,19 @@ class ScanCursor:
             own = position if at == position.shard else ScanPosition()
             number, start = (
                 own.number,
-                (own.offset, own.gzip, own.version or self._versions.get(shard, "")),
+                (own.offset, own.is_compressed, own.version or self._versions.get(shard, "")),
             )
             found = inputs.records(shard, self._options, contents.form, contents.wanted, *start)
             try:
                 with contextlib.closing(found):
-                    for record, gzip, version in found:
+                    for record, is_compressed, version in found:
                         number += 1
                         if number > 0 and (number - 1) % share.parts == share.part:
                             yield (
                                 (name, record),
-                                ScanPosition(at, record.end, number, gzip, version),
+                                ScanPosition(at, record.end, number, is_compressed, version),
                             )
-            except Damage as error:
+            except ShardDamage as error:
                 yield (name, damaged(name, str(error))), ScanPosition(at + 1)
 
     def state(self) -> list[Any]:

@@ -22,7 +22,7 @@ from torchdali.core.secrets import local_path
 from torchdali.datasets.identified import Identified
 from torchdali.datasets.shards import lmdb_pages, protos
 from torchdali.datasets.shards.contents import Transforming, name_of
-from torchdali.datasets.shards.records import BadSample, Damage
+from torchdali.datasets.shards.records import BadSample, ShardDamage
 from torchdali.io.member import Shard
 from torchdali.io.stamp import no_content, sampled_stamp
 from torchdali.media.image.encoded import EncodedImage
@@ -48,7 +48,7 @@ class _Database:
             raise DecodeError(file, cause, remedy=remedy) from None
         try:
             lmdb_pages.check(file, self.handle.stat()["psize"], self.handle.info()["last_pgno"] + 1)
-        except Damage as error:
+        except ShardDamage as error:
             self.handle.close()
             raise DecodeError(file, str(error), remedy=_COPY_AGAIN) from None
 

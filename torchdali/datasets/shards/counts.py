@@ -16,7 +16,7 @@ import numpy as np
 from torchdali.datasets.shards import index, inputs
 from torchdali.datasets.shards.catalog import shared_out, try_to_write
 from torchdali.datasets.shards.index import ShardIndex, ShardSummary
-from torchdali.datasets.shards.records import Damage, Format
+from torchdali.datasets.shards.records import Format, ShardDamage
 from torchdali.io.stamp import Stamp, renewed
 from torchdali.io.urls import is_url
 
@@ -92,7 +92,7 @@ class Survey:
             with contextlib.closing(found):
                 for _ in found:
                     samples += 1
-        except Damage as error:
+        except ShardDamage as error:
             damage = str(error)
         summary = ShardSummary(self._stamps[shard], True, samples, [], damage)
         made = ShardIndex(summary, np.empty(0, index.PART), b"")

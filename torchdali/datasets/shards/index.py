@@ -17,7 +17,7 @@ import numpy as np
 import numpy.typing as npt
 
 from torchdali.datasets.shards.inputs import LocalInput, compression_of
-from torchdali.datasets.shards.records import Damage, Format
+from torchdali.datasets.shards.records import Format, ShardDamage
 from torchdali.io.atomic_write import atomic_write
 from torchdali.io.cache_folder import cache_folder
 from torchdali.io.stamp import Stamp, digest_of, sampled_stamp
@@ -42,7 +42,7 @@ class ShardSummary(NamedTuple):
 
     @property
     def rows(self) -> int:
-        """Damage stands as one more sample."""
+        """ShardDamage stands as one more sample."""
         return self.samples + (self.damage is not None)
 
 
@@ -72,20 +72,22 @@ def build(shard: str, form: Format) -> ShardIndex:
     extensions: dict[str, int] = {}
     keys, parts = [], []
     with contextlib.closing(LocalInput(shard)) as source:
-        zipped = compression_of(source, form) is not None
+        is_compressed = compression_of(source, form) is not None
         try:
-            for number, record in enumerate(() if zipped else form.scan(source, _is_integer)):
+            for number, record in enumerate(
+                () if is_compressed else form.scan(source, _is_integer)
+            ):
                 keys.append(record.key.replace("\0", "") + "\0")
                 for extension, (offset, size, data) in record.parts.items():
                     known = extensions.setdefault(extension, len(extensions))
                     parts.append((number, known, offset, size, _value(data)))
-        except Damage as error:
+        except ShardDamage as error:
             damage = str(error)
     table, names = np.array(parts, PART), "".join(keys).encode()
     content = digest_of(table.tobytes() + names + ascii((extensions, damage)).encode())
     stamp = before._replace(content=content)
     return ShardIndex(
-        ShardSummary(stamp, zipped, len(keys), list(extensions), damage), table, names
+        ShardSummary(stamp, is_compressed, len(keys), list(extensions), damage), table, names
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from torchdali.core.errors import ShardChanged
 from torchdali.core.secrets import shown
 from torchdali.core.worker_status import now_loading
-from torchdali.datasets.shards.records import Damage, Format, Input, Record, Wanted
+from torchdali.datasets.shards.records import Format, Input, Record, ShardDamage, Wanted
 from torchdali.io.remote import RemoteInput
 from torchdali.io.stamp import SHARD_TRUST, is_unchanged, no_content, sampled_stamp
 from torchdali.io.urls import is_url
@@ -84,13 +84,13 @@ class _Decompressed:
                 self.position, count = self.position + len(chunk), count - len(chunk)
                 yield chunk
         except EOFError:
-            raise Damage(f"the shard is cut: its {self._name} stream has no end") from None
+            raise ShardDamage(f"the shard is cut: its {self._name} stream has no end") from None
         except (ShardChanged, ConnectionError, PermissionError, FileNotFoundError):
             raise  # the source's own
         except self._errors as error:
             if getattr(error, "errno", None):  # the disk's
                 raise
-            raise Damage(f"its {self._name} stream is corrupt ({error})") from None
+            raise ShardDamage(f"its {self._name} stream is corrupt ({error})") from None
 
     def read(self, count: int) -> bytes:
         return b"".join(self._chunks(count))
@@ -118,10 +118,10 @@ def records(
     form: Format,
     wanted: Wanted,
     start: int = 0,
-    zipped: bool = False,
+    is_compressed: bool = False,
     version: str = "",
 ) -> Generator[tuple[Record, bool, str], None, None]:
-    """From that offset on. With each comes the `zipped` and the `version` to go on after it."""
+    """From that offset on. Each comes with the last two arguments for going on after it."""
     file = opened(shard, options)
     source: Input = file
     with contextlib.ExitStack() as stack:
@@ -131,17 +131,17 @@ def records(
                 f"{shown(shard)} has changed since the dataset was made or its first part was read."
                 "\nRestore the shard, or make the dataset again and start the epoch afresh."
             )
-        if compression := (zipped or not start) and compression_of(source, form):
+        if compression := (is_compressed or not start) and compression_of(source, form):
             source = _Decompressed(source, compression)
             stack.callback(source.close)
         try:
             if source.skip(start) < start:
-                raise Damage(
+                raise ShardDamage(
                     f"the shard is cut: it ends before byte {start:,}, where reading left off"
                 )
             for record in form.scan(source, wanted):
                 file.check()
                 yield record, bool(compression), file.version
-        except Damage:
+        except ShardDamage:
             file.check()
             raise

@@ -6,7 +6,7 @@ import os
 import struct
 from collections.abc import Iterator
 
-from torchdali.datasets.shards.records import Damage
+from torchdali.datasets.shards.records import ShardDamage
 
 _HEADER = struct.Struct("=Q2xHH2x")  # a page's number, its kind, and the end of its nodes' offsets
 _NODE = struct.Struct("=IHH")  # size, flags and key size. The first two are a branch's child.
@@ -17,10 +17,12 @@ _BRANCH, _LEAF, _OVERFLOWS = 1, 2, 1
 
 
 def check(file: str, page_bytes: int, pages: int) -> None:
-    """Raises `Damage`. Of a format other than LMDB 0.9's, only the size is checked."""
+    """Raises `ShardDamage`. Of a format other than LMDB 0.9's, only the size is checked."""
     with open(file, "rb", buffering=0) as opened:
         size, reader = os.fstat(opened.fileno()).st_size, _Pages(opened.fileno(), page_bytes)
-        cut = Damage(f"the database is cut: it has {size:,} of its {pages * page_bytes:,} bytes")
+        cut = ShardDamage(
+            f"the database is cut: it has {size:,} of its {pages * page_bytes:,} bytes"
+        )
         absent = range(size // page_bytes, pages)
         try:
             metas = (_META.unpack_from(reader.read(number)) for number in (0, 1))
@@ -30,7 +32,7 @@ def check(file: str, page_bytes: int, pages: int) -> None:
             free = reader.free(*meta[2:4]) if absent and is_known else set()
             if not all(number in free for number in absent):
                 raise cut
-        except (Damage, struct.error):
+        except (ShardDamage, struct.error):
             raise cut from None
         if is_known:
             for _ in reader.leaves(*meta[4:6]):
@@ -56,7 +58,7 @@ class _Pages:
         own, kind, end = _HEADER.unpack_from(page := self.read(number))
         fits = own == number and kind & 3 == (_LEAF if depth == 1 else _BRANCH)
         if not (fits and _HEADER.size < end <= len(page) - _NODE.size):
-            raise Damage(f"the database is corrupt at byte {number * self._page_bytes:,}")
+            raise ShardDamage(f"the database is corrupt at byte {number * self._page_bytes:,}")
         if depth == 1:
             yield page
         else:
@@ -82,6 +84,6 @@ def _nodes(page: bytes) -> Iterator[tuple[int, int, int]]:
     count = (_HEADER.unpack_from(page)[2] - _HEADER.size) // 2
     for at in struct.unpack_from(f"={count}H", page, _HEADER.size):
         if at + _NODE.size > len(page):
-            raise Damage("the database is corrupt: an entry lies outside its page")
+            raise ShardDamage("the database is corrupt: an entry lies outside its page")
         size, flags, key_size = _NODE.unpack_from(page, at)
         yield size, flags, at + _NODE.size + key_size

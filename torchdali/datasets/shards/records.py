@@ -52,7 +52,7 @@ class Format(NamedTuple):
     starts: Callable[[bytes], bool]  # whether these 512 bytes begin an uncompressed shard
 
 
-class Damage(Exception):
+class ShardDamage(Exception):
     """Raised, with the cause, when the rest of a shard cannot be read."""
 
 
@@ -75,11 +75,11 @@ def damaged(shard: str, cause: str, index: int | None = None) -> DecodeError:
 def take(source: Input, count: int, wanted: bool, what: str) -> bytes | None:
     """The next bytes, which have to be there."""
     if count > MAX_PART_BYTES:
-        raise Damage(f"{what} claims {count:,} bytes, and the limit is {MAX_PART_BYTES:,}")
+        raise ShardDamage(f"{what} claims {count:,} bytes, and the limit is {MAX_PART_BYTES:,}")
     data = source.read(count) if wanted else None
     found = source.skip(count) if data is None else len(data)
     if found < count:
-        raise Damage(f"the shard is cut: it ends at byte {source.position:,}, within {what}")
+        raise ShardDamage(f"the shard is cut: it ends at byte {source.position:,}, within {what}")
     return data
 
 

@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from torchdali.datasets.shards.records import (
     LINK,
     REPEATED,
-    Damage,
     Format,
     Input,
     Part,
     Record,
+    ShardDamage,
     Wanted,
     take,
 )
@@ -55,7 +55,7 @@ def scan(source: Input, wanted: Wanted) -> Iterator[Record]:
     # Or a stretch that storage has lost, and filled with zeros, would pass for the end.
     while rest := source.read(1 << 20):
         if rest.count(0) < len(rest):
-            raise Damage(
+            raise ShardDamage(
                 f"it goes on after the zeros at byte {start:,} that end a tar file, so it is "
                 "corrupt or is several tar files joined"
             )
@@ -71,9 +71,11 @@ def _next_header(source: Input) -> tuple[str, int, int] | None:
         if block == _ZEROS:
             return None
         if start == 0 and not _is_header(block):
-            raise Damage("it is not a tar file, plain or compressed" if block else "it is empty")
+            raise ShardDamage(
+                "it is not a tar file, plain or compressed" if block else "it is empty"
+            )
         if len(block) < _BLOCK:
-            raise Damage(
+            raise ShardDamage(
                 f"the shard is cut: it ends at byte {source.position:,}, without the zeros that "
                 "end a tar file"
             )
@@ -91,7 +93,7 @@ def _next_header(source: Input) -> tuple[str, int, int] | None:
             elif kind in b"L":
                 extended[b"path"] = data.partition(b"\0")[0]
         except ValueError:
-            raise Damage(f"the tar header at byte {start:,} is corrupt") from None
+            raise ShardDamage(f"the tar header at byte {start:,} is corrupt") from None
 
 
 def _member(

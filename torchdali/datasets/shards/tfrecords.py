@@ -16,11 +16,11 @@ from torchdali.datasets.shards.members import bytes_of
 from torchdali.datasets.shards.patterns import Shards
 from torchdali.datasets.shards.records import (
     BadSample,
-    Damage,
     Format,
     Input,
     Part,
     Record,
+    ShardDamage,
     Wanted,
     take,
 )
@@ -44,9 +44,9 @@ def _scan(source: Input, wanted: Wanted) -> Iterator[Record]:
         start = source.position - len(header)
         if not _is_header(header):
             if start == 0:
-                raise Damage("it is not a TFRecord file, plain or compressed")
+                raise ShardDamage("it is not a TFRecord file, plain or compressed")
             fault = "cut within" if len(header) < _HEADER else "corrupt in"
-            raise Damage(f"the shard is {fault} the header of the record at byte {start:,}")
+            raise ShardDamage(f"the shard is {fault} the header of the record at byte {start:,}")
         size = int.from_bytes(header[:8], "little") + _FOOTER
         data = take(source, size, wanted("", size), f"the record at byte {start:,}")
         yield Record(str(start), {"": Part(start + _HEADER, size, data)}, source.position)

@@ -14,9 +14,9 @@ from torchdali.core.errors import DecodeError
 from torchdali.core.fetch_context import labelled
 from torchdali.core.worker_status import now_loading
 from torchdali.datasets.image.files import (
+    DatasetView,
     Files,
     InMemory,
-    Member,
     Selection,
     TabularFiles,
     as_indices,
@@ -47,7 +47,7 @@ class FileFetcher:
         folders = list(files.folders())
         transforms = {id(one.transform): one.transform for one in folders}
         self._lowered = {key: Lowered(transform) for key, transform in transforms.items()}
-        self.chains: dict[Member, Chain] = {
+        self.chains: dict[DatasetView, Chain] = {
             one: self._lowered[id(one.transform)].chain for one in folders
         }
         self._summaries = {one: ChainSummary(chain) for one, chain in self.chains.items()}
@@ -99,7 +99,9 @@ class FileFetcher:
             with labelled(lambda target=target: target):  # type: ignore[misc]
                 self._add(builder, image, folder, target)
 
-    def _add(self, builder: JobBuilder, image: EncodedImage, folder: Member, target: Any) -> None:
+    def _add(
+        self, builder: JobBuilder, image: EncodedImage, folder: DatasetView, target: Any
+    ) -> None:
         calls, summary = builder.calls, self._summaries[folder]
         if not self._placement.runs_objects(summary):
             calls.count += 1
@@ -115,7 +117,7 @@ class FileFetcher:
         (folder,), targets = self.chains, list(rows[2])
         return self._native(task, [Selection(folder, np.arange(len(targets)), *rows)], targets)
 
-    def _images(self, selection: Selection) -> list[tuple[EncodedImage, Member]]:
+    def _images(self, selection: Selection) -> list[tuple[EncodedImage, DatasetView]]:
         folder = selection.folder
         return [
             (EncodedImage.unread(source, folder.exif_transpose, name), folder)

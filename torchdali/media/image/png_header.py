@@ -1,4 +1,4 @@
-"""This says, from a PNG's bytes, whether to leave its decoding to the GPU.
+"""Tells, from a PNG's bytes, whether to leave its decoding to the GPU.
 
 That is so for a still image that looks whole. As with JPEGs, being wrong about a rare file costs
 only time, since the GPU's back end hands what it cannot decode to Pillow.
@@ -32,7 +32,7 @@ Chunk = tuple[bytes, int, int]
 
 
 class PngHeader(NamedTuple):
-    """This is what is known of a PNG without inflating it."""
+    """What is known of a PNG without inflating it."""
 
     mode: str  # Pillow's
     size: tuple[int, int]  # width and height

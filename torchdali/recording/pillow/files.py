@@ -29,7 +29,7 @@ from PIL import (
 
 from torchdali.io.cached_files import MAX_READ_BYTES
 from torchdali.media.image import jpeg_limits
-from torchdali.media.image.gpu_formats import Header, gpu_header
+from torchdali.media.image.jpeg_header import JpegHeader, jpeg_header
 from torchdali.media.image.pixels import format_of
 from torchdali.media.image.png_header import (
     START_BYTES,
@@ -64,7 +64,7 @@ _BEFORE_PARSING = {"_im": None, "palette": None, "_fp": None, "map": None}
 class _Jpeg(FileSource):
     """This is a JPEG that the GPU decodes. Pillow parses it at most once, if anything asks."""
 
-    def __init__(self, content: Bytes, header: Header, name: str) -> None:
+    def __init__(self, content: Bytes, header: JpegHeader, name: str) -> None:
         super().__init__(content, name)
         self.header = header
         self._attributes: dict[str, Any] = {}
@@ -200,7 +200,7 @@ def _open(factory: Callable[..., Any], file: IO[bytes], filename: Any) -> Image.
     return image
 
 
-def _unparsed(plain: Any, file: IO[bytes], filename: Any, header: Header | PngHeader) -> Any:
+def _unparsed(plain: Any, file: IO[bytes], filename: Any, header: JpegHeader | PngHeader) -> Any:
     """An opened image that still lacks most attributes. The caller says where they come from."""
     image = object.__new__(_lazy_class(plain))
     vars(image).update(_BEFORE_PARSING, _mode=header.mode, _size=header.size)
@@ -211,7 +211,7 @@ def _unparsed(plain: Any, file: IO[bytes], filename: Any, header: Header | PngHe
 def _open_jpeg(factory: Callable[..., Any], file: IO[bytes], filename: Any) -> Image.Image:
     arena = recorder.arena if (recorder := current_recorder()) else None
     content = _content_of(file, arena)
-    header = gpu_header(content.data)
+    header = jpeg_header(content.data)
     jpeg = header and _Jpeg(content, header, _name(file, filename))
     if jpeg and arena:
         arena.lend_to(jpeg)

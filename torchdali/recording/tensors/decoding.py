@@ -15,7 +15,7 @@ from torchvision.io import ImageReadMode
 from torchdali.core.errors import DecodeError
 from torchdali.io.cached_files import MAX_READ_BYTES
 from torchdali.media.image import jpeg_limits
-from torchdali.media.image.gpu_formats import Header, gpu_header
+from torchdali.media.image.jpeg_header import JpegHeader, jpeg_header
 from torchdali.media.image.png_header import PngHeader, has_right_crcs, png_header
 from torchdali.pipeline.ops import Code, Row, Style
 from torchdali.recording.pillow.png import FEWEST_PIXELS
@@ -103,8 +103,8 @@ def _encoded(data: bytes, name: str, mode: Any, may_turn: bool) -> Recorded | No
     return Recorded(source, rows, tensor_form(torch.uint8, channels), *header.size[::-1])
 
 
-def _of_jpeg(data: bytes, may_turn: bool) -> Header | None:
-    header = gpu_header(data)
+def _of_jpeg(data: bytes, may_turn: bool) -> JpegHeader | None:
+    header = jpeg_header(data)
     if header is None or (may_turn and b"Exif" in data[: header.scan]):
         return None
     return header if _decoders_agree() else None

@@ -1,4 +1,4 @@
-"""This says, from a JPEG's bytes, whether to leave its decoding to the GPU.
+"""Tells, from a JPEG's bytes, whether to leave its decoding to the GPU.
 
 That is so for a sequential or progressive JPEG that looks whole and that Pillow would open. Being
 wrong about a rare file costs only time, since the GPU's back end hands what it cannot decode to
@@ -22,8 +22,8 @@ _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _NOTES_WITH_FIELDS, _LONG_ENOUGH = (b"JFIF", b"Adobe", b"ICC_PROFILE"), 14
 
 
-class Header(NamedTuple):
-    """A header has what is known of a file without Pillow, in a tenth of Pillow's time."""
+class JpegHeader(NamedTuple):
+    """What is known of a JPEG without Pillow, in a tenth of Pillow's time."""
 
     mode: str
     size: tuple[int, int]  # width and height
@@ -32,15 +32,15 @@ class Header(NamedTuple):
     has_more_pictures: bool  # as in the files of stereo cameras and many phones
 
 
-def gpu_header(data: bytes | memoryview) -> Header | None:
+def jpeg_header(data: bytes | memoryview) -> JpegHeader | None:
     """None for a file that Pillow is to decode."""
     try:
-        return _jpeg_header(data) if data[:2] == _START else None
+        return _parsed(data) if data[:2] == _START else None
     except struct.error:
         return None
 
 
-def _jpeg_header(data: bytes | memoryview) -> Header | None:
+def _parsed(data: bytes | memoryview) -> JpegHeader | None:
     at, marker, frame, kind, has_more_pictures = 2, 0, None, 0, False
     while marker != _SCAN:
         marker, length = _SEGMENT(data, at)
@@ -75,7 +75,7 @@ def _jpeg_header(data: bytes | memoryview) -> Header | None:
     has_enough = 4 * (end - at) >= channels * (width // 8 + 1) * (height // 8 + 1)
     if not (has_one_scan and has_enough) and jpeg_limits.excess(data):
         return None
-    return Header(_MODES[channels], (width, height), at, end + 2, has_more_pictures)
+    return JpegHeader(_MODES[channels], (width, height), at, end + 2, has_more_pictures)
 
 
 def _are_whole_quantisers(data: bytes | memoryview, at: int, end: int) -> bool:

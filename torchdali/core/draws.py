@@ -32,11 +32,16 @@ def derive(keys: Keys, counters: npt.ArrayLike) -> Keys:
     return x
 
 
-def epoch_key(seed: int, rank: int, epoch: int) -> int:
+def key_of(*parts: int) -> Keys:
+    """One key that depends on all those numbers, in their order."""
     key = np.zeros(1, np.uint64)
-    for part in (seed, rank, epoch):
+    for part in parts:
         key = derive(key, np.uint64(part % 2**64))
-    return int(key[0])
+    return key
+
+
+def epoch_key(seed: int, rank: int, epoch: int) -> int:
+    return int(key_of(seed, rank, epoch)[0])
 
 
 def image_keys(epoch: int, positions: npt.ArrayLike, leaf: npt.ArrayLike) -> Keys:

@@ -151,3 +151,10 @@ class UsageError(Exception):
 
 class ShardChanged(OSError):
     """Raised when a shard changes while it is in use. `on_error` does not hide it."""
+
+
+def changed_while_read(name: str) -> ShardChanged:
+    return ShardChanged(
+        f"{name} has changed while it was being read.\nStart the epoch afresh, which takes the "
+        "shard as it is now."
+    )

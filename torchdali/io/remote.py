@@ -16,7 +16,7 @@ from concurrent.futures import Future
 from concurrent.futures import TimeoutError as NoAnswer
 from typing import Any
 
-from torchdali.core.errors import ShardChanged
+from torchdali.core.errors import ShardChanged, changed_while_read
 from torchdali.core.extras import needed
 from torchdali.core.plurals import counted
 from torchdali.core.secrets import shown
@@ -102,10 +102,7 @@ class Remote:
                 failed()
             time.sleep(max(asked, FIRST_PAUSE * 2 ** (attempt - 1)))
         if kind is ShardChanged:
-            raise ShardChanged(
-                f"{self.name} has changed while it was being read.\nStart the epoch afresh, which "
-                "takes the shard as it is now."
-            )
+            raise changed_while_read(self.name)
         # Raised out here, so that it does not carry the library's error, which may quote secrets.
         cause = without_secrets(cause, self._url, self._options).rstrip(".")
         if kind is DamagedArchive:
@@ -128,10 +125,9 @@ class Remote:
             raise FileNotFoundError(f"There is no shard {self.name}. Check the pattern.")
         # What comes before the path, such as a host, and after it, such as an archive.
         before, found, after = self._url.partition(self._path)
-        return [before + path + after if found else self._full(path) for path in paths]
-
-    def _full(self, path: str) -> str:
-        return str(self._system.unstrip_protocol(path))
+        if not found:
+            return list(map(self._system.unstrip_protocol, paths))
+        return [before + path + after for path in paths]
 
 
 def _beneath(error: BaseException) -> BaseException:

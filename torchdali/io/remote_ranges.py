@@ -66,10 +66,8 @@ class Ranges:
         fsspec = needed("fsspec", "Reading a URL", "remote")
         if self._system.async_impl:
             data: bytes = self._system.cat_file(self._path, start=start, end=end, **self._timeout)
-        elif (
-            type(self._system).cat_file is fsspec.AbstractFileSystem.cat_file
-        ):  # opens it each time
-            data = self._from_open_file(start, end)
+        elif type(self._system).cat_file is fsspec.AbstractFileSystem.cat_file:
+            data = self._from_open_file(start, end)  # that `cat_file` would open it each time
         else:
             data = self._system.cat_file(self._path, start=start, end=end, cache_type="none")
         self.check()

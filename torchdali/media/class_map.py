@@ -25,10 +25,8 @@ def of_file(path: str, palette: Ints | None) -> npt.NDArray[Any]:
     """Return the ids in an image file, as [H, W]."""
     with pillow.opened(path, path) as image:
         has_ids = len(image.getbands()) == 1 and palette is None
-        is_lossy, pixels = (
-            image.format == "JPEG",
-            np.asarray(image if has_ids else image.convert("RGB")),
-        )
+        is_lossy = image.format == "JPEG"
+        pixels = np.asarray(image if has_ids else image.convert("RGB"))
         alpha = image.getchannel("A").getextrema() if "A" in image.getbands() else (0, 0)
     if alpha[0] != alpha[1] and (pixels == pixels[0, 0]).all():
         raise AnnotationError(path, "its mask is in its alpha", remedy="Save that channel as grey.")

@@ -41,11 +41,8 @@ class Frame(Source):
 def lazy_frames(clip: EncodedClip) -> torch.Tensor:
     """A lazy uint8 tensor [T, 3, H, W] for a clip of a video file, at least 2 pixels each way."""
     assert clip.video is not None
-    decoded, size, form = (
-        functools.cache(clip.decode),
-        clip.frame_size(),
-        tensor_form(torch.uint8, 3),
-    )
+    decoded = functools.cache(clip.decode)
+    size, form = clip.frame_size(), tensor_form(torch.uint8, 3)
     planes = []
     for place, number in enumerate(clip.frames.tolist()):
         frame = Frame(clip.video, number, functools.partial(_one_of, decoded, place))

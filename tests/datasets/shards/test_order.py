@@ -99,7 +99,7 @@ def test_stated_counts_need_no_pass_and_must_fit_the_shards(written, monkeypatch
     monkeypatch.setattr(counting.Survey, "counts", None)
     dataset = WebDataset(shards := written((30, 10, 30, 10), "w:gz"), epoch_size=[30, 10, 30, 10])
     assert sorted(flat(flat(every_rank(dataset, 2, 4)))) == list(range(80))
-    with pytest.raises(ValueError, match="2 counts, and there are 4 shards"):
+    with pytest.raises(ValueError, match="2 counts for 4 shards"):
         WebDataset(shards, epoch_size=[40, 40])
 
 

@@ -18,9 +18,10 @@ from tests.helpers import Deferring, as_is, load_all
 from tests.media.video.test_exactness import EVERY, REAL, choices
 from torchdali.io.member import Member
 from torchdali.media.video import indexer, pyav
-from torchdali.media.video.clip import EncodedClip, video_of
+from torchdali.media.video.clip import EncodedClip
 from torchdali.media.video.index import plan
 from torchdali.media.video.index_store import packed_index
+from torchdali.media.video.lone_videos import video_of
 
 FORMS = ["member", "bytes"]
 

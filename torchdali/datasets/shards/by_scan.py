@@ -133,20 +133,16 @@ class ScanCursor:
         for at, shard in enumerate(self._shards[position.shard :], position.shard):
             name = shown(shard)
             own = position if at == position.shard else ScanPosition()
-            number, start = (
-                own.number,
-                (own.offset, own.is_compressed, own.version or self._versions.get(shard, "")),
-            )
+            number = own.number
+            start = own.offset, own.is_compressed, own.version or self._versions.get(shard, "")
             found = inputs.records(shard, self._options, contents.form, contents.wanted, *start)
             try:
                 with contextlib.closing(found):
                     for record, is_compressed, version in found:
                         number += 1
                         if number > 0 and (number - 1) % share.parts == share.part:
-                            yield (
-                                (name, record),
-                                ScanPosition(at, record.end, number, is_compressed, version),
-                            )
+                            after = ScanPosition(at, record.end, number, is_compressed, version)
+                            yield (name, record), after
             except ShardDamage as error:
                 yield (name, damaged(name, str(error))), ScanPosition(at + 1)
 

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
-from torchdali.core.errors import ShardChanged
+from torchdali.core.errors import ShardChanged, changed_while_read
 from torchdali.core.secrets import shown
 from torchdali.core.worker_status import now_loading
 from torchdali.datasets.shards.records import Format, Input, Record, ShardDamage, Wanted
@@ -63,10 +63,7 @@ class _WatchedInput(LocalInput):
     def check(self) -> None:
         status = os.fstat(self._file.fileno())
         if not is_unchanged(self.stamp, self._own, status, no_content, SHARD_TRUST):
-            raise ShardChanged(
-                f"{self._name} has changed while it was being read.\nStart the epoch afresh, which "
-                "takes the shard as it is now."
-            )
+            raise changed_while_read(self._name)
 
 
 class _Decompressed:

@@ -26,7 +26,8 @@ from torchdali.datasets.video.sampling import ClipSampling
 from torchdali.io.cached_files import through
 from torchdali.io.member import Member
 from torchdali.io.ram_cache import active_cache
-from torchdali.media.video.clip import EncodedClip, video_of
+from torchdali.media.video.clip import EncodedClip
+from torchdali.media.video.lone_videos import video_of
 
 IMAGES = "jpg;jpeg;png;webp;ppm;pgm;bmp;tif;tiff"
 _PICKLES = frozenset("pyd pickle pkl pth pt".split())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchdali.core.draws import Ints, derive
+from torchdali.core.draws import Ints, derive, key_of
 from torchdali.datasets.streams import Place
 
 MAX_STREAMS = 16
@@ -25,9 +25,7 @@ class Order(NamedTuple):
         """Shuffle `range(count)`. Unlike NumPy's generators, this is the same in every release."""
         if not self.shuffle or count == 1:
             return np.arange(count)
-        key = np.zeros(1, np.uint64)
-        for part in self.seed, *where:
-            key = derive(key, np.uint64(part % 2**64))
+        key = key_of(self.seed, *where)
         return np.argsort(derive(key, np.arange(count)))  # no two of these are equal
 
     def span(self, total: int, rank: int, ranks: int) -> tuple[int, int]:

@@ -26,8 +26,10 @@ _DISK_CACHE = re.compile(r"(?:^|::)(filecache|simplecache|blockcache|cached)(?=:
 
 def patterns_of(shards: Shards) -> list[str]:
     """With lists, variables and braces expanded, as the webdataset library does."""
-    given = [shards] if isinstance(shards, (str, bytes, os.PathLike)) else list(shards)
-    is_list = not isinstance(shards, (str, bytes, os.PathLike))
+    if isinstance(shards, (str, bytes, os.PathLike)):
+        given, is_list = [shards], False
+    else:
+        given, is_list = list(shards), True
     if not given:
         raise ValueError("The list of shards is empty. Pass at least one path or URL.")
     patterns: list[str] = []

@@ -87,10 +87,8 @@ class SampleColumns:
         owner = int(self.owners(row))
         shard, (start, end) = self._shards[owner], self._key_borders[row : row + 2].tolist()
         path = shard.path
-        key, (offset, size, label) = (
-            self._keys[start + 1 : end].decode(),
-            self._columns[row].tolist(),
-        )
+        key = self._keys[start + 1 : end].decode()
+        offset, size, label = self._columns[row].tolist()
         if size >= 0:
             return Member(path, offset, size, shard), name_of(path, key), label
         summary = self._catalog.summaries[self.numbers[owner]]

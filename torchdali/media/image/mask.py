@@ -35,8 +35,6 @@ class EncodedMask:
         torch.Size([1, 32, 32])
     """
 
-    _is_cell = False
-
     def __init__(self, source: str | os.PathLike[str] | bytes | IO[bytes] | Any) -> None:
         self.data, self.name = data_and_name(source, "EncodedMask")
         self._is_cell = isinstance(source, Mapping)  # of Hugging Face's, which turns it upright

@@ -34,7 +34,7 @@ from torchdali.recording.pillow.value import (
 )
 
 _RESAMPLINGS = {int(one): one.name.lower() for one in Image.Resampling}
-_EVERY_INDEX = Image.frombytes("L", (256, 1), bytes(range(256))).im
+EVERY_LEVEL = Image.frombytes("L", (256, 1), bytes(range(256))).im
 _X, _Y, _SWAP = Code.FLIP_X, Code.FLIP_Y, Code.TRANSPOSE
 _TRANSPOSITIONS: dict[int, tuple[Code, ...]] = {
     Image.Transpose.FLIP_LEFT_RIGHT: (_X,),
@@ -128,7 +128,7 @@ def convert(value: Value, mode: str, dither: int = 0) -> Value | None:
         name = recorded.source.name
         return of_decoded(value.pixels().convert(mode, dither), name) if is_decoding else None
     if value.mode == "P":
-        colours = image_of(with_palette(_EVERY_INDEX, value.palette).convert(mode))
+        colours = image_of(with_palette(EVERY_LEVEL, value.palette).convert(mode))
         rows = [lookup_row(mode, b"".join(band.tobytes() for band in colours.split()))]
     elif (value.mode, mode) == ("L", "RGB"):
         rows = ()

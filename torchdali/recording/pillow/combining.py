@@ -154,9 +154,8 @@ def blend(first: Value, second: Value, weight: float) -> Value | None:
 
 def _blended_levels(solid: Solid, weight: float, solid_is_first: bool) -> bytes:
     """What Pillow's blend with that colour makes of each level, band after band."""
-    levels = Image.frombytes("L", (256, 1), bytes(range(256))).im
     fills = solid.fill[: FORMS[solid.mode].channels]
-    pairs = [(Image.core.fill("L", (256, 1), int(fill)), levels) for fill in fills]
+    pairs = [(Image.core.fill("L", (256, 1), int(fill)), calls.EVERY_LEVEL) for fill in fills]
     order = 1 if solid_is_first else -1
     return b"".join(bytes(list(Image.core.blend(*pair[::order], weight))) for pair in pairs)
 

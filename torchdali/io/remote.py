@@ -16,8 +16,9 @@ from concurrent.futures import Future
 from concurrent.futures import TimeoutError as NoAnswer
 from typing import Any
 
-from torchdali.core.errors import ShardChanged
+from torchdali.core.errors import ShardChanged, changed_while_read
 from torchdali.core.extras import needed
+from torchdali.core.plurals import counted
 from torchdali.core.secrets import shown
 from torchdali.core.worker_status import now_loading
 from torchdali.io.ram_cache import active_cache
@@ -93,7 +94,7 @@ class Remote:
                 if isinstance(error, _DAMAGE) and archive and not is_url(archive):
                     kind = DamagedArchive
             if (waited := waited + asked) > MAX_WAIT:
-                cause += f", and asks to wait for {asked:,.0f} seconds"
+                cause += f", and asks to wait for {counted(round(asked), 'second')}"
                 break
             if kind is not ConnectionError or attempt == ATTEMPTS or self.closed:
                 break
@@ -101,18 +102,15 @@ class Remote:
                 failed()
             time.sleep(max(asked, FIRST_PAUSE * 2 ** (attempt - 1)))
         if kind is ShardChanged:
-            raise ShardChanged(
-                f"{self.name} has changed while it was being read.\nStart the epoch afresh, which "
-                "takes the shard as it is now."
-            )
+            raise changed_while_read(self.name)
         # Raised out here, so that it does not carry the library's error, which may quote secrets.
         cause = without_secrets(cause, self._url, self._options).rstrip(".")
         if kind is DamagedArchive:
             raise kind(f"{self.name} is in a damaged archive ({cause}).\nCopy the archive again.")
         if kind is ConnectionError:
             raise kind(
-                f"{self.name} cannot be read, after {attempt} attempts: {cause}.\nCheck the "
-                "network and the server, then go on from the loader's last state_dict()."
+                f"{self.name} cannot be read, after {counted(attempt, 'attempt')}: {cause}.\n"
+                "Check the network and the server, then go on from the loader's last state_dict()."
             )
         raise kind(f"{self.name} cannot be read: {cause}.\nCheck the URL and storage_options.")
 
@@ -127,10 +125,9 @@ class Remote:
             raise FileNotFoundError(f"There is no shard {self.name}. Check the pattern.")
         # What comes before the path, such as a host, and after it, such as an archive.
         before, found, after = self._url.partition(self._path)
-        return [before + path + after if found else self._full(path) for path in paths]
-
-    def _full(self, path: str) -> str:
-        return str(self._system.unstrip_protocol(path))
+        if not found:
+            return list(map(self._system.unstrip_protocol, paths))
+        return [before + path + after for path in paths]
 
 
 def _beneath(error: BaseException) -> BaseException:
@@ -204,20 +201,27 @@ class RemoteInput:
                 "Content-Length and ranges, or copy it to a disk."
             )
         self.size: int = details["size"]
-        self.has_version = bool(version := version_in(details) + version_in(of_archive))
+        self._has_version = bool(version := version_in(details) + version_in(of_archive))
         self.version = _digest(self.size, version)[:16]
-        self._needs_sample = all(map(is_only_a_time, filter(None, (details, of_archive))))
+        is_weak = all(map(is_only_a_time, filter(None, (details, of_archive))))
+        self.needs_sample = self._has_version and is_weak and self.size > 0  # for its stamp
+        self._stamp: Stamp | None = None
         self._key = _digest(url, BLOCK)
         self._request = BLOCK
         self._start, self._data = 0, b""
         self._ahead: tuple[int, Future[Any]] | None = None
         self.position = 0
 
-    @functools.cached_property
+    @property
     def stamp(self) -> Stamp:
         """What is kept of the file goes by this. Its `sample` is 0 if the file has no version."""
+        # Before Python 3.12, `cached_property` would have all shards wait for one lock.
+        self._stamp = self._stamp or self._new_stamp()
+        return self._stamp
+
+    def _new_stamp(self) -> Stamp:
         pieces = [self.version.encode()]
-        if self.has_version and self._needs_sample and self.size:
+        if self.needs_sample:
             count = min(_SAMPLE_BLOCK_BYTES, self.size)
             for block in range(_SAMPLE_BLOCKS):
                 start = (self.size - count) * block // (_SAMPLE_BLOCKS - 1)
@@ -225,7 +229,7 @@ class RemoteInput:
                 pieces.append(self._remote.retried(piece))
                 if len(pieces[-1]) == self.size:  # it is small, or the server knows no ranges
                     break
-        return Stamp(self.size, sample=self.has_version * digest_of(b"".join(pieces)))
+        return Stamp(self.size, sample=self._has_version * digest_of(b"".join(pieces)))
 
     def read(self, count: int) -> bytes:
         pieces = []
@@ -291,7 +295,7 @@ class RemoteInput:
         if len(data) == self.size and end - start < self.size:
             return data if self.size > BLOCK else data[start:end]
         if len(data) != end - start:
-            raise ConnectionError(f"{len(data):,} bytes came of the {end - start:,} requested")
+            raise ConnectionError(f"{counted(len(data), 'byte')} came, not {end - start:,}")
         return data
 
     def _shrink(self) -> None:

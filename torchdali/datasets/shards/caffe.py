@@ -17,11 +17,12 @@ from torchdali.core.arguments import sample_index
 from torchdali.core.errors import DecodeError, ShardChanged
 from torchdali.core.extras import needed
 from torchdali.core.fetch_context import labelled
+from torchdali.core.plurals import counted
 from torchdali.core.secrets import local_path
 from torchdali.datasets.identified import Identified
 from torchdali.datasets.shards import lmdb_pages, protos
 from torchdali.datasets.shards.contents import Transforming, name_of
-from torchdali.datasets.shards.records import BadSample, Damage
+from torchdali.datasets.shards.records import BadSample, ShardDamage
 from torchdali.io.member import Shard
 from torchdali.io.stamp import no_content, sampled_stamp
 from torchdali.media.image.encoded import EncodedImage
@@ -47,7 +48,7 @@ class _Database:
             raise DecodeError(file, cause, remedy=remedy) from None
         try:
             lmdb_pages.check(file, self.handle.stat()["psize"], self.handle.info()["last_pgno"] + 1)
-        except Damage as error:
+        except ShardDamage as error:
             self.handle.close()
             raise DecodeError(file, str(error), remedy=_COPY_AGAIN) from None
 
@@ -129,7 +130,7 @@ class Lmdb(Transforming, Identified, Dataset[tuple[Any, Any]]):
         return vars(self) | {"_database": None}
 
     def __repr__(self) -> str:
-        return f"Lmdb({len(self):,} samples in {self._path})"
+        return f"Lmdb({counted(len(self), 'sample')} in {self._path})"
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         index = sample_index(index, len(self))
@@ -172,8 +173,8 @@ class Lmdb(Transforming, Identified, Dataset[tuple[Any, Any]]):
             return EncodedImage.unread(pixels, self.applies_exif, name)
         if channels not in (1, 3) or height < 1 or channels * height * width != pixels.size:
             raise BadSample(
-                f"its Datum has {pixels.size:,} bytes of shape {list(shape)}, which are not the "
-                "pixels of one or three channels"
+                f"its Datum has {counted(pixels.size, 'byte')} of shape {list(shape)}, which are "
+                "not the pixels of one or three channels"
             )
         planes = [Image.fromarray(plane) for plane in pixels.reshape(shape)[::-1]]
         return Image.merge("RGB", planes * (3 // channels))

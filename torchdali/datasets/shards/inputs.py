@@ -10,10 +10,10 @@ import zlib
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
-from torchdali.core.errors import ShardChanged
+from torchdali.core.errors import ShardChanged, changed_while_read
 from torchdali.core.secrets import shown
 from torchdali.core.worker_status import now_loading
-from torchdali.datasets.shards.records import Damage, Format, Input, Record, Wanted
+from torchdali.datasets.shards.records import Format, Input, Record, ShardDamage, Wanted
 from torchdali.io.remote import RemoteInput
 from torchdali.io.stamp import SHARD_TRUST, is_unchanged, no_content, sampled_stamp
 from torchdali.io.urls import is_url
@@ -30,17 +30,17 @@ class LocalInput:
         now_loading(path)
         # A small member and the header after it come in one read, and little of an image does.
         self._file = open(path, "rb", buffering=4096)
-        self._size = os.fstat(self._file.fileno()).st_size
+        self.size = os.fstat(self._file.fileno()).st_size
         self.position = 0
 
     def read(self, count: int) -> bytes:
         self._file.seek(self.position)
-        data = self._file.read(max(min(count, self._size - self.position), 0))
+        data = self._file.read(max(min(count, self.size - self.position), 0))
         self.position += len(data)
         return data
 
     def skip(self, count: int) -> int:
-        count = max(min(count, self._size - self.position), 0)
+        count = max(min(count, self.size - self.position), 0)
         self.position += count
         return count
 
@@ -50,6 +50,8 @@ class LocalInput:
 
 class _WatchedInput(LocalInput):
     """A `LocalInput` that notices if its file is written to. One that is renamed over reads on."""
+
+    needs_sample = False  # its stamp has one already
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
@@ -61,10 +63,7 @@ class _WatchedInput(LocalInput):
     def check(self) -> None:
         status = os.fstat(self._file.fileno())
         if not is_unchanged(self.stamp, self._own, status, no_content, SHARD_TRUST):
-            raise ShardChanged(
-                f"{self._name} has changed while it was being read.\nStart the epoch afresh, which "
-                "takes the shard as it is now."
-            )
+            raise changed_while_read(self._name)
 
 
 class _Decompressed:
@@ -82,13 +81,13 @@ class _Decompressed:
                 self.position, count = self.position + len(chunk), count - len(chunk)
                 yield chunk
         except EOFError:
-            raise Damage(f"the shard is cut: its {self._name} stream has no end") from None
+            raise ShardDamage(f"the shard is cut: its {self._name} stream has no end") from None
         except (ShardChanged, ConnectionError, PermissionError, FileNotFoundError):
             raise  # the source's own
         except self._errors as error:
             if getattr(error, "errno", None):  # the disk's
                 raise
-            raise Damage(f"its {self._name} stream is corrupt ({error})") from None
+            raise ShardDamage(f"its {self._name} stream is corrupt ({error})") from None
 
     def read(self, count: int) -> bytes:
         return b"".join(self._chunks(count))
@@ -116,10 +115,10 @@ def records(
     form: Format,
     wanted: Wanted,
     start: int = 0,
-    zipped: bool = False,
+    is_compressed: bool = False,
     version: str = "",
 ) -> Generator[tuple[Record, bool, str], None, None]:
-    """From that offset on. With each comes the `zipped` and the `version` to go on after it."""
+    """From that offset on. Each comes with the last two arguments for going on after it."""
     file = opened(shard, options)
     source: Input = file
     with contextlib.ExitStack() as stack:
@@ -129,17 +128,17 @@ def records(
                 f"{shown(shard)} has changed since the dataset was made or its first part was read."
                 "\nRestore the shard, or make the dataset again and start the epoch afresh."
             )
-        if compression := (zipped or not start) and compression_of(source, form):
+        if compression := (is_compressed or not start) and compression_of(source, form):
             source = _Decompressed(source, compression)
             stack.callback(source.close)
         try:
             if source.skip(start) < start:
-                raise Damage(
+                raise ShardDamage(
                     f"the shard is cut: it ends before byte {start:,}, where reading left off"
                 )
             for record in form.scan(source, wanted):
                 file.check()
                 yield record, bool(compression), file.version
-        except Damage:
+        except ShardDamage:
             file.check()
             raise

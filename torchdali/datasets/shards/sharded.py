@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from torchdali.core.arguments import one_of, whole_number
+from torchdali.core.plurals import counted
 from torchdali.core.secrets import shown
 from torchdali.datasets.image.tabular import Tabular
 from torchdali.datasets.shards import by_index, by_scan
@@ -68,13 +69,14 @@ class Sharded(Transforming, Tabular, Streams):
         self._catalog = _catalog_of(self._shards, contents)
         if counts is not None and len(counts) != len(self._shards):
             raise ValueError(
-                f"epoch_size has {len(counts):,} counts, and there are {len(self._shards):,} "
-                "shards. Pass one for each shard, in their order, or the total."
+                f"epoch_size has {counted(len(counts), 'count')} for "
+                f"{counted(len(self._shards), 'shard')}. Pass one for each shard, in their order, "
+                "or the total."
             )
         survey = Survey(self._options, contents.form)
         if epoch_size and not self._catalog:
             if sum(map(is_url, self._shards)) <= MAX_VERSIONS:
-                survey.look_at(self._shards, for_counts=not counts)
+                survey.look_at(self._shards)
             counts = counts or survey.counts(self._shards, epoch_size)
         self._versions = survey.versions
         self._counts = np.array(counts, np.int64) if counts and any(counts) else None
@@ -99,7 +101,8 @@ class Sharded(Transforming, Tabular, Streams):
         return True
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({len(self._shards):,} shards from {shown(self._shards[0])})"
+        shards = counted(len(self._shards), "shard")
+        return f"{type(self).__name__}({shards} from {shown(self._shards[0])})"
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_rank_order": None}
@@ -131,7 +134,7 @@ class Sharded(Transforming, Tabular, Streams):
         if share.last is not None and (last := self._shards[share.last]) not in versions:
             # Too many to ask for all. The next stream begins this one now, and this one ends in it.
             survey = Survey(self._options, self._contents.form)
-            survey.look_at([last], for_counts=False)
+            survey.look_at([last])
             versions = versions | survey.versions
         source = self._shards, versions, self._options, self._contents
         where = place.epoch, place.rank, stream

@@ -200,3 +200,9 @@ def test_a_loader_of_ones_own_gets_the_whole_url(url):
     dataset = td.datasets.ImageList([url])
     dataset.loader = lambda path: torch.tensor(list(path.encode()))
     assert bytes(dataset[0][0].tolist()).decode() == str(url)
+
+
+@pytest.mark.parametrize("host", ["http://host", "http://host:80", "https://host:80/a.tar"])
+@pytest.mark.parametrize("query", ["to=a@b&sig=secret", "to=a:b@c&sig=secret"])
+def test_an_at_sign_in_a_query_is_not_taken_for_the_end_of_a_password(host, query):
+    assert str(td.DecodeError(f"{host}?{query}", "it is empty").path) == host

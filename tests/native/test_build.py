@@ -153,7 +153,7 @@ def test_jobs_fit_the_free_memory(tmp_path, monkeypatch, free, files, jobs):
 @given(st.binary(max_size=200), st.data())
 def test_a_library_that_is_cut_or_changed_anywhere_has_no_stamp(tmp_path_factory, body, data):
     path = tmp_path_factory.mktemp("stamp") / "library.so"
-    stamp.write(path, body, made := stamp.Stamp("s", "c", (13, 0), (80, 90), False))
+    stamp.write(path, body, made := stamp.BuildStamp("s", "c", (13, 0), (80, 90), False))
     assert stamp.read(path) == made
     whole = path.read_bytes()
     at = data.draw(st.integers(0, len(whole) - 1))

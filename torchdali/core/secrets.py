@@ -10,7 +10,7 @@ from typing import Any
 # `Path` leaves a URL only one of its two slashes.
 USER = re.compile(
     r"(?:(?<=://)|(?<=\w:/)(?!/))"
-    r"((?:(?<=s3://)[^/:\n]*:|[^/:\[\n]*:(?!\d+/))[^@\n]*@)?([^/?\n]*@)?"
+    r"((?:(?<=s3://)[^/:\n]*:|[^/:?\[\n]*:(?!\d+[/?]))[^@\n]*@)?([^/?\n]*@)?"
 )
 _BEFORE_URL = re.compile(r"""(::|[\s'"])(?=[a-zA-Z][\w+.-]*:/)""")
 NEXT_IN_CHAIN = re.compile(r"(::(?=[a-zA-Z][\w+.-]*:/))")

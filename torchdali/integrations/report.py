@@ -13,7 +13,7 @@ import torch
 from torchdali.core.plurals import counted
 from torchdali.core.ranks import rank_and_count
 from torchdali.datasets.fingerprint import length_of
-from torchdali.datasets.image.files import members
+from torchdali.datasets.image.files import inner_datasets
 from torchdali.loader.dataloader import DataLoader
 from torchdali.loader.options import arguments_of
 from torchdali.loader.stats import Stats
@@ -50,7 +50,7 @@ def include(loader: Any) -> None:
 
 
 def _name(dataset: Any) -> str:
-    kinds = " + ".join(dict.fromkeys(type(one).__name__ for one in members(dataset)))
+    kinds = " + ".join(dict.fromkeys(type(one).__name__ for one in inner_datasets(dataset)))
     count = None if isinstance(dataset, torch.utils.data.IterableDataset) else length_of(dataset)
     rank, ranks = rank_and_count()
     length = "" if count is None else f" of {counted(count, 'sample')}"

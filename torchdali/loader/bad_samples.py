@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 
 from torchdali.core.draws import image_keys
 from torchdali.core.errors import DecodeError
@@ -101,7 +102,7 @@ class BadSamples:
     def mend(self, job: Job, finished: Finished, bad_rows: list[int]) -> list[Mended]:
         """The batches that are now complete. Only bad samples make that other than one."""
         good: Any = self.keep_spare(job, finished, bad_rows)
-        if job.collated is not None and not job.is_spoilt:
+        if job.collated is not None and not job.has_late_failure:
             return [*self.filled(), Mended(job.collated, job.mark, self.tally)]
         if not good:
             if self._fills:
@@ -110,7 +111,8 @@ class BadSamples:
         if bad_rows and self._on_error == "replace":
             rows = enumerate(mended_rows(job.task, job.size, bad_rows, self._on_error))
             good = [
-                job.samples[row] if row == at else _copied(job.samples[row]) for at, row in rows
+                job.samples[row] if row == at else copy_of_sample(job.samples[row])
+                for at, row in rows
             ]
         return [*self.filled(), Mended(good, job.mark, self.tally)]
 
@@ -118,11 +120,11 @@ class BadSamples:
         """Gives the job's good samples, and keeps the first where a later batch may need it."""
         good = job.samples
         if job.collated is not None:
-            good = [] if job.is_spoilt else good
+            good = [] if job.has_late_failure else good
         elif bad := set(bad_rows):
             good = [sample for row, sample in enumerate(good) if row not in bad]
         if good and self._fills:
-            self._spare = [_copied(map_leaves(good[0], Slot, finished.lone_image))]
+            self._spare = [copy_of_sample(map_leaves(good[0], Slot, finished.lone_image))]
             self._spare_number = job.mark.number
         return good
 
@@ -131,7 +133,9 @@ class BadSamples:
         batches = []
         while self._unfilled and self._spare:
             count, mark, tally = self._unfilled.pop(0)
-            batches.append(Mended([_copied(self._spare[0]) for _ in range(count)], mark, tally))
+            batches.append(
+                Mended([copy_of_sample(self._spare[0]) for _ in range(count)], mark, tally)
+            )
         return batches
 
     def check_end(self) -> None:
@@ -170,6 +174,11 @@ def mended_rows(task: Task, count: int, bad_rows: list[int], on_error: str) -> S
     return rows
 
 
-def _copied(sample: Any) -> Any:
-    """The user's code may change a sample's boxes and labels in place."""
-    return map_leaves(sample, torch.Tensor, lambda one: one.clone())  # torch.clone drops the type
+def copy_of_sample(sample: Any) -> Any:
+    """A `collate_fn` may change a sample's images, boxes and labels in place."""
+    return map_leaves(
+        sample,
+        (torch.Tensor, Image.Image),
+        # torch.clone would drop a tv_tensor's type.
+        lambda one: one.copy() if isinstance(one, Image.Image) else one.clone(),
+    )

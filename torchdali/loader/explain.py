@@ -11,7 +11,7 @@ from torchdali.core.plurals import counted
 from torchdali.cuda import decoders, nvdec
 from torchdali.cuda.pipeline import read_threads
 from torchdali.datasets import VideoFolder
-from torchdali.datasets.image.files import members
+from torchdali.datasets.image.files import inner_datasets
 from torchdali.loader.options import Options
 from torchdali.loader.plan import Division, FrontEnd, Plan
 from torchdali.loader.prefetch import AHEAD
@@ -54,7 +54,7 @@ def _host(plan: Plan) -> str:
 
 
 def _source(plan: Plan) -> str:
-    datasets, host = list(members(plan.dataset)), _host(plan)
+    datasets, host = list(inner_datasets(plan.dataset)), _host(plan)
     names = " + ".join(dict.fromkeys(type(dataset).__name__ for dataset in datasets))
     if plan.front_end is FrontEnd.OWN_CODE:
         return f"{names}, its own code {host}"
@@ -86,7 +86,7 @@ def _video_decoders(plan: Plan) -> str:
     options = plan.options
     engines = nvdec.choose(options.gpu, options.decoder) if options.gpu else None
     shares: dict[str, Counter[tuple[str, str]]] = {}
-    for dataset in (one for one in members(plan.dataset) if isinstance(one, VideoFolder)):
+    for dataset in (one for one in inner_datasets(plan.dataset) if isinstance(one, VideoFolder)):
         for coding, count in dataset.video_set.codings():
             decoder, reason = "PyAV on all cores", ""
             if engines and coding.codec in nvdec.CODECS:

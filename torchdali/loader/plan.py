@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from torchdali.datasets import FrameFolder, VideoFolder
 from torchdali.datasets.deferred import deferred_in
-from torchdali.datasets.image.files import members
+from torchdali.datasets.image.files import inner_datasets
 from torchdali.datasets.streams import has_streams
 from torchdali.datasets.video.clips import ClipDataset
 from torchdali.loader.deferred.placement import ChainSummary
@@ -67,7 +67,7 @@ class Plan:
     @property
     def clips(self) -> ClipDataset | None:
         """The first dataset of clips, which stands for all."""
-        return next(members(self.dataset)) if self.front_end is FrontEnd.CLIPS else None
+        return next(inner_datasets(self.dataset)) if self.front_end is FrontEnd.CLIPS else None
 
     @property
     def decoded_form(self) -> Form:
@@ -78,7 +78,7 @@ class Plan:
     @functools.cached_property
     def divisions(self) -> list[Division]:
         """One for each transform that is known before the dataset runs."""
-        datasets = list(members(self.dataset))
+        datasets = list(inner_datasets(self.dataset))
         if self.files:
             chains = list(self.files.chains.values())
         elif self.front_end is FrontEnd.CLIPS:
@@ -111,15 +111,17 @@ def make_plan(loader: DataLoader[Any], options: Options) -> Plan:
     if files := file_fetcher(dataset, options.placement):
         front_end = FrontEnd.SHARD_ROWS if has_streams(dataset) else FrontEnd.FILES
         is_native, makes_targets = files.is_native, files.transforms_targets
-    elif all(isinstance(one, ClipDataset) for one in members(dataset)):
+    elif all(isinstance(one, ClipDataset) for one in inner_datasets(dataset)):
         front_end = FrontEnd.CLIPS
-        is_native = all(_clips_are_native(one, options) for one in members(dataset))
-        makes_targets = any(one.needs_workers for one in members(dataset))
+        is_native = all(_clips_are_native(one, options) for one in inner_datasets(dataset))
+        makes_targets = any(one.needs_workers for one in inner_datasets(dataset))
     else:
         front_end, is_native, makes_targets = FrontEnd.OWN_CODE, False, True
 
     # The GPU is started once there are images, which only running the user's own code can show.
-    has_images = front_end is not FrontEnd.OWN_CODE or any(map(deferred_in, members(dataset)))
+    has_images = front_end is not FrontEnd.OWN_CODE or any(
+        map(deferred_in, inner_datasets(dataset))
+    )
     if has_images and options.on_gpu and options.gpu is None:
         return make_plan(loader, options.settled())
 

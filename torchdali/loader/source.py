@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torch.utils.data import IterableDataset
 
 from torchdali.datasets.deferred import deferred_in
-from torchdali.datasets.image.files import members
+from torchdali.datasets.image.files import inner_datasets
 from torchdali.datasets.streams import has_streams
 from torchdali.loader.checkpoint import generators
 from torchdali.loader.checkpoint.epoch import Epoch
@@ -45,7 +45,7 @@ class BatchSource(Iterator[Job | Plain]):
         self._changes_itself = False  # whether the dataset's own code changes its transforms
         self._held = [] if plan.workers else epoch.start.held
         is_indexed = not isinstance(plan.dataset, IterableDataset)
-        parts = list(members(plan.dataset))
+        parts = list(inner_datasets(plan.dataset))
         is_user = plan.files is None and not all(map(_is_ours, parts))
         self._fetcher = fetcher = Fetcher(
             plan.dataset,

@@ -15,7 +15,7 @@ import numpy.typing as npt
 
 from torchdali.core.errors import DecodeError
 from torchdali.media.video import demux
-from torchdali.media.video.index import Oddity, Video
+from torchdali.media.video.index import MAX_REORDERING, Oddity, Video
 from torchdali.media.video.video_file import Origin
 
 Samples = npt.NDArray[np.float32]
@@ -24,7 +24,6 @@ _WARM_UP = 0.25  # seconds that a decoder is fed before its output counts; Opus 
 _MARGIN = 0.02  # seconds on either side, for the resampler's filter
 _SEEK_EARLY = 0, 3, math.inf  # MPEG streams and ASF land late
 _RESYNC = 1.5  # seconds; a program stream has a timestamp at least every 0.7
-_MAX_REORDERING = 16
 
 
 def read_sound(video: Video, start: float, count: int, rate: int) -> Samples | None:
@@ -51,7 +50,7 @@ def _origin(video: Video, container: Any) -> float:
     if video.frame_packets[0] == 0:
         return video.entry_pts.item(0) * tick
     earliest = _earliest.__wrapped__ if isinstance(video.source, np.ndarray) else _earliest
-    return earliest(video.origin, tuple(video.frame_packets[:_MAX_REORDERING].tolist()))
+    return earliest(video.origin, tuple(video.frame_packets[:MAX_REORDERING].tolist()))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -41,7 +41,7 @@ _STRICT = Flags(host=("-Wall", "-Wextra", "-Werror"), cuda=("-Werror=all-warning
 _PORTABLE = Flags(link=("-static-libstdc++", "-Wl,--version-script=exports,--strip-debug"))
 
 
-def stamp_for(tools: Toolchain, architectures: Sequence[int]) -> stamp.Stamp:
+def stamp_for(tools: Toolchain, architectures: Sequence[int]) -> stamp.BuildStamp:
     """Describe the library to build. No architectures stands for all that this nvcc knows."""
     known = [one for one in tools.nvcc.architectures if one >= _OLDEST_OF_ALL]
     if not (chosen := sorted(set(architectures)) or known):
@@ -50,13 +50,13 @@ def stamp_for(tools: Toolchain, architectures: Sequence[int]) -> stamp.Stamp:
             "Name yours, as in `torchdali build --arch 90`, or set CUDA_HOME to another toolkit."
         )
     made_of = sources.fingerprint(), tools.fingerprint, tools.nvcc.cuda
-    return stamp.Stamp(*made_of, tuple(chosen), for_all=not architectures)
+    return stamp.BuildStamp(*made_of, tuple(chosen), for_all=not architectures)
 
 
 def compile_library(
     target: Path,
     tools: Toolchain,
-    wanted: stamp.Stamp,
+    wanted: stamp.BuildStamp,
     jobs: int | None = None,
     added: Flags = _USUAL,
 ) -> None:
@@ -82,7 +82,7 @@ def compile_library(
 
 
 def _compilation(
-    contents: build_folder.Contents, wanted: stamp.Stamp, jobs: int, added: Flags
+    contents: build_folder.Contents, wanted: stamp.BuildStamp, jobs: int, added: Flags
 ) -> extension.Compilation:
     targets = [f"-gencode=arch=compute_{one},code=sm_{one}" for one in wanted.architectures]
     if wanted.for_all:

@@ -27,7 +27,7 @@ class Found(NamedTuple):
     """A built library's file, and what it is for."""
 
     path: Path
-    stamp: stamp.Stamp
+    stamp: stamp.BuildStamp
 
     def __str__(self) -> str:
         origin = "prebuilt" if self.path == PREBUILT else "built here"
@@ -67,7 +67,7 @@ def available() -> list[Found]:
 
 
 def _refusal(
-    found: stamp.Stamp | None, architectures: Sequence[int], supported: driver.Version | None
+    found: stamp.BuildStamp | None, architectures: Sequence[int], supported: driver.Version | None
 ) -> str | None:
     if found is None:
         return "it is damaged, so install the wheel again with --force-reinstall --no-deps"

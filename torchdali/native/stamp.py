@@ -20,7 +20,7 @@ _SUM_BYTES = 32
 
 
 @dataclasses.dataclass(frozen=True)
-class Stamp:
+class BuildStamp:
     """The sources and compilers that a library is made of, and the GPUs that it is for."""
 
     sources: str
@@ -46,7 +46,7 @@ class Stamp:
         return ", ".join(f"sm_{one}" for one in self.architectures)
 
 
-def write(library: Path, code: bytes, stamp: Stamp) -> None:
+def write(library: Path, code: bytes, stamp: BuildStamp) -> None:
     body = code + _MARK + json.dumps(dataclasses.asdict(stamp)).encode()
     with atomic_write(library) as draft, open(draft, "wb") as file:
         file.write(body + hashlib.sha256(body).digest())
@@ -54,7 +54,7 @@ def write(library: Path, code: bytes, stamp: Stamp) -> None:
         os.fsync(file.fileno())
 
 
-def read(library: Path) -> Stamp | None:
+def read(library: Path) -> BuildStamp | None:
     """None for a missing or damaged file."""
     try:
         data = library.read_bytes()
@@ -66,4 +66,4 @@ def read(library: Path) -> Stamp | None:
     fields = json.loads(body.rpartition(_MARK)[2])
     for name in ("cuda", "architectures"):
         fields[name] = fields[name] and tuple(fields[name])
-    return Stamp(**fields)
+    return BuildStamp(**fields)

@@ -236,12 +236,12 @@ def beneath_subsets(dataset: Any, indices: Any) -> tuple[Any, Any]:
     return dataset, indices
 
 
-def members(dataset: Any) -> Iterator[Any]:
+def inner_datasets(dataset: Any) -> Iterator[Any]:
     """The datasets under any `Subset` and `ConcatDataset`."""
     if isinstance(dataset, Subset):
-        yield from members(dataset.dataset)
+        yield from inner_datasets(dataset.dataset)
     elif isinstance(dataset, ConcatDataset):
         for part in dataset.datasets:
-            yield from members(part)
+            yield from inner_datasets(part)
     else:
         yield dataset

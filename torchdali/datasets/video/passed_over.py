@@ -38,7 +38,7 @@ def _is_video(path: str) -> bool:
     try:
         stamp = demux.checked_stamp(path)
         # As a member of itself, a playlist can open no other file.
-        with demux.opened(Origin(path, Member(path, 0, stamp[0]), stamp, False)) as stream:
+        with demux.opened(Origin(path, Member(path, 0, stamp.size), stamp, False)) as stream:
             kind = stream.container.format.name
             if kind in _NO_VIDEOS or kind.endswith("_pipe"):
                 return False

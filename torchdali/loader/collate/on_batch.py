@@ -28,7 +28,9 @@ def arrange(job: Job, options: Options) -> None:
     finished, pieces = Finished(job, options), []
     owners = np.array(job.owners)
     bad_rows = owners[list(job.result.failures)]
-    for arrangement, parts, slots, is_even, tv_image in [] if job.is_spoilt else job.arranged:
+    for arrangement, parts, slots, is_even, tv_image in (
+        [] if job.has_late_failure else job.arranged
+    ):
         good = ~np.isin(owners[slots], bad_rows) | (job.collated is not None)
         if not len(parts := parts[good]):
             continue

@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from torchdali.datasets.deferred import deferred_in
-from torchdali.datasets.image.files import members
+from torchdali.datasets.image.files import inner_datasets
 from torchdali.transforms.lowering.lower import Lowered
 
 
@@ -14,7 +14,7 @@ class Transforms:
     """This holds a dataset's transforms as they are now: its own, and those that it defers."""
 
     def __init__(self, dataset: Any) -> None:
-        self._datasets = list(members(dataset))
+        self._datasets = list(inner_datasets(dataset))
         self._seen = self._held()
         distinct = {id(one): one for one in self._seen if callable(one)}
         self._lowered = list(map(Lowered, distinct.values()))

@@ -21,7 +21,7 @@ from torchdali.datasets.image.files import (
     TabularFiles,
     as_indices,
     files_of,
-    members,
+    inner_datasets,
 )
 from torchdali.datasets.image.in_memory import ATTRIBUTES
 from torchdali.datasets.image.tabular import ImageRows
@@ -62,7 +62,7 @@ class FileFetcher:
         self.form = folders[0].form
         self.has_stored_pixels = any(isinstance(one, InMemory) for one in folders)
         self.is_in_memory = all(isinstance(one, InMemory) for one in folders)
-        self._members = list(members(dataset))
+        self._members = list(inner_datasets(dataset))
         self._lengths = list(map(len, self._members))
         self._attributes = [vars(one) for one in self._members for _ in _WATCHED]
         self._seen = list(self._watched())

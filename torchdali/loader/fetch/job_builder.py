@@ -17,7 +17,7 @@ from PIL import Image
 from torchdali.core.errors import DecodeError
 from torchdali.core.fetch_context import deferring
 from torchdali.core.tree import leaves_of, map_leaves, types_in
-from torchdali.loader.bad_samples import mended_rows
+from torchdali.loader.bad_samples import copy_of_sample, mended_rows
 from torchdali.loader.collate.stacking import collate_slots
 from torchdali.loader.collate.tape import Tape
 from torchdali.loader.collate.taped import Taped
@@ -163,9 +163,11 @@ class JobBuilder:
         rows = mended_rows(job.task, count, list(self._failures), collation.on_error)
         samples = list(map(self.samples.__getitem__, rows))
         for at in self._failures if len(rows) == count else ():
-            samples[at] = _copied(samples[at])
+            samples[at] = copy_of_sample(samples[at])
         has_spare = collation.on_error != "raise" and not self._is_whole
-        spares = list(map(_copied, samples[:has_spare]))  # for a later batch with no good sample
+        spares = list(
+            map(copy_of_sample, samples[:has_spare])
+        )  # for a later batch with no good sample
 
         tape, takes_samples = Tape(), self.has_images and not self._is_whole
         if takes_samples and self.calls.placement.stacks and samples:
@@ -207,12 +209,3 @@ def _taped_image(tape: Tape, tensor: torch.Tensor) -> torch.Tensor:
 
 def _is_finished(kind: type) -> bool:
     return issubclass(kind, torch.Tensor) and not issubclass(kind, (Lazy, *DEFERRED))
-
-
-def _copied(sample: Any) -> Any:
-    """A `collate_fn` may change its samples in place."""
-    return map_leaves(
-        sample,
-        (torch.Tensor, Image.Image),
-        lambda one: one.copy() if isinstance(one, Image.Image) else one.clone(),
-    )

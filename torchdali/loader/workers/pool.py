@@ -18,7 +18,7 @@ from torch.utils import data
 from torchdali.core.errors import StallError
 from torchdali.core.worker_status import Board
 from torchdali.datasets.deferred import deferred_in
-from torchdali.datasets.image.files import members
+from torchdali.datasets.image.files import inner_datasets
 from torchdali.loader.checkpoint.progress import Position
 from torchdali.loader.fetch.fetcher import Fetcher
 from torchdali.loader.fetch.files import file_fetcher
@@ -254,7 +254,7 @@ def _appearance(fetcher: Fetcher) -> list[Any]:
     """What workers have to be started again for, if it changes."""
     seen: list[Any] = [fetcher.placement, fetcher.records, fetcher.cache]
     seen += [fetcher.collation.collate_fn, fetcher.collation.on_error]
-    for dataset in (fetcher.dataset, *members(fetcher.dataset)):
+    for dataset in (fetcher.dataset, *inner_datasets(fetcher.dataset)):
         named = (getattr(dataset, name, None) for name in ("transform", "target_transform"))
         for transform in (*named, *deferred_in(dataset)):
             seen += [transform, repr(transform)]

@@ -2,7 +2,7 @@
 
 The kernel takes several times as long to give a file new pages as to copy into those that it has.
 So a worker keeps its files, and writes to one again once the main process has let go of it. The
-JPEGs that recorded code opens are read straight into it.
+files that recorded code opens are read straight into it.
 """
 
 from __future__ import annotations

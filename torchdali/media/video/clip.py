@@ -20,8 +20,7 @@ from torchdali.core.tree import map_leaves
 from torchdali.media.image.encoded import EncodedImage, data_and_name
 from torchdali.media.video import readers
 from torchdali.media.video.index import Video, plan
-from torchdali.media.video.lone_videos import video_at
-from torchdali.media.video.lone_videos import video_of as video_of
+from torchdali.media.video.lone_videos import video_at, video_of
 from torchdali.media.video.yuv import to_rgb
 
 LAYOUTS = ("TCHW", "CTHW", "THWC")

@@ -8,7 +8,7 @@ from torchdali.core.draws import Ints
 from torchdali.media.video.index import AFTER_LOSS, DAMAGED, NEEDS_PAST, UNREFERENCED, Video
 
 
-class Damage:
+class DamageMap:
     """The places at which a video's flags show damage. An entry is a keyframe's (packet, frame)."""
 
     def __init__(self, video: Video) -> None:

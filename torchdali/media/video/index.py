@@ -27,6 +27,7 @@ RECOVERY_POINT = 8  # H.264's keyframe of an open GOP, which promises exact fram
 DAMAGED = 16  # it is never decoded
 AFTER_LOSS = 32  # pictures just before it are missing
 
+MAX_REORDERING = 16  # frames, in H.264 and HEVC
 # A run ends at the first keyframe after so many packets, so that several decoders share the work.
 _RUN_PACKETS = 96
 

@@ -15,11 +15,12 @@ from torchdali.io.ram_cache import using
 from torchdali.io.stamp import sampled_stamp, whole_file
 from torchdali.media.image import pillow
 from torchdali.media.video import demux, pyav
-from torchdali.media.video.damage import Damage
+from torchdali.media.video.damage import DamageMap
 from torchdali.media.video.index import (
     AFTER_LOSS,
     CLEAN_START,
     DAMAGED,
+    MAX_REORDERING,
     RECOVERY_POINT,
     UNREFERENCED,
     Oddity,
@@ -31,7 +32,6 @@ from torchdali.media.video.video_file import Origin
 from torchdali.media.video.yuv import FrameFormat, checksum_of, format_of, shared_format
 
 _MAX_TRIALS = 500  # each opens the file anew, which takes time in proportion to its length
-_MAX_REORDERING = 16  # frames, in H.264 and HEVC
 _B_PICTURE = 3
 _B_IS_UNREFERENCED = ("mpeg1video", "mpeg2video")
 
@@ -64,7 +64,7 @@ def index_of(origin: Origin) -> Video:
         frames = _from_packets(packets) or _by_decoding(origin, packets)
         packets.time_the_timeless(frames.packets)
         order = np.argsort(packets.times[frames.packets], kind="stable")
-        if np.abs(order - np.arange(len(order))).max() > _MAX_REORDERING:
+        if np.abs(order - np.arange(len(order))).max() > MAX_REORDERING:
             cause = "its timestamps jump back between two keyframes"
             raise DecodeError(path, cause, remedy='Remux it, or pass on_error="skip".')
         ticks, last = packets.times[frames.packets[order]], frames.packets[order[-1]]
@@ -194,7 +194,7 @@ def _verified(video: Video, packets: Packets, checksums: list[int]) -> Video:
 
     The frames that no keyframe leads to without passing damage are lost.
     """
-    damage = Damage(video)
+    damage = DamageMap(video)
     numbers, frames = np.unique(video.frame_packets, return_index=True)
     # No later frame may come before it in the file.
     usable = np.minimum.accumulate(video.frame_packets[::-1])[::-1][frames] == numbers

@@ -45,11 +45,11 @@ def video_of(source: Encoded | bytes, name: str) -> Video:
         path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         shard = None if isinstance(source, str) else source.shard
         stamp, cacheable = (shard.stamp, True) if shard else _stamp(path, name)
-        offset, size = (0, stamp[0]) if isinstance(source, str) else map(int, source[1:3])
+        offset, size = (0, stamp.size) if isinstance(source, str) else map(int, source[1:3])
         if not size:
             raise ValueError("the file is empty")
-        if offset + size > stamp[0]:
-            there = max(stamp[0] - offset, 0)
+        if offset + size > stamp.size:
+            there = max(stamp.size - offset, 0)
             raise ValueError(f"its shard ends after {there:,} of its {size:,} bytes")
         member = Member(path, offset, size, shard)
         return _announced(_of_member(Origin(name, member, stamp, cacheable)))

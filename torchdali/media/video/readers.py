@@ -17,7 +17,6 @@ import av
 import numpy as np
 
 from torchdali.core.draws import Ints
-from torchdali.core.errors import DecodeError
 from torchdali.media.video import demux, pyav
 from torchdali.media.video.index import Run, Stretch, Video, stretch_for
 from torchdali.media.video.reading_order import NEAR, ReadingOrder
@@ -91,7 +90,7 @@ def _sequential(
 ) -> Iterator[tuple[int, Any]]:
     """A fault only ends it. It may lie past the caller's frames, which a plain decode finds out."""
     with (
-        contextlib.suppress(av.FFmpegError, OSError, ValueError, DecodeError),
+        contextlib.suppress(av.FFmpegError, OSError, ValueError),
         demux.opened(video.origin) as stream,
     ):
         yield from pyav.frames_of(video, stretch, stream.codec_context, tally)

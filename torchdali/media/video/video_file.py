@@ -69,7 +69,7 @@ class VideoFile:
     def __init__(self, origin: Origin) -> None:
         source = origin.source
         self._origin, self._cache = origin, origin.cache()
-        self._source = Member(source, 0, origin.stamp[0]) if isinstance(source, str) else source
+        self._source = Member(source, 0, origin.stamp.size) if isinstance(source, str) else source
         self._file: int | None = None
         self._failure: Exception | None = None
         self._position = 0

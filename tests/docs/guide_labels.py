@@ -21,7 +21,7 @@ def after(code, names):
         assert names["clips"].class_counts().tolist() == [3, 3, 3]
     elif "to_segments" in code:
         _check_events(td.labels.table("predicted.csv"))
-        assert td.draw_labels("videos", names["labels"], names["predicted"], borders=0).width
+        assert td.draw_labels("mice", names["labels"], names["predicted"], borders=0).width
 
 
 def _check_events(table):

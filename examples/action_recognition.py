@@ -133,11 +133,16 @@ def main(data=None, picture=None, shuffle_labels=False, videos=64, epochs=5):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path, nargs="?", metavar="DIR")
     parser.add_argument("--picture", type=Path, default=Path("predictions.png"))
     parser.add_argument("--epochs", type=int, default=5)
     videos = 64 if torch.cuda.is_available() else 16
     parser.add_argument("--videos", type=int, default=videos, help="how many to generate")
     parser.add_argument("--shuffle-labels", action="store_true", help="of the generated videos")
-    main(**vars(parser.parse_args()))
+    args = parser.parse_args()
+    if args.data is None:
+        torch.set_num_threads(1)  # more only wait for each other on so small a model
+    main(**vars(args))

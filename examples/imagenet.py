@@ -37,7 +37,9 @@ def write_pictures(root):
 
 
 def arguments(scratch):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path, nargs="?", metavar="DIR")
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--size", type=int, default=224)
@@ -48,6 +50,7 @@ def arguments(scratch):
     parser.add_argument("--save-every", type=int, default=500, help="steps")
     parser.add_argument("--backend", default="nccl" if torch.cuda.is_available() else "gloo")
     if parser.parse_args().data is None:
+        torch.set_num_threads(1)  # more only wait for each other on so small a model
         write_pictures(scratch)
         parser.set_defaults(data=scratch, checkpoint=scratch / "checkpoint.pt", workers=0)
         parser.set_defaults(model="resnet18", size=32, epochs=3, batch_size=16)

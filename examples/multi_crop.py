@@ -93,9 +93,14 @@ def main(data=None, size=32, epochs=8, workers=0):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path, nargs="?", metavar="DIR")
     parser.add_argument("--size", type=int, default=32, help="of the large crops")
     parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--workers", type=int, default=0, help="of use only without a GPU")
-    main(**vars(parser.parse_args()))
+    args = parser.parse_args()
+    if args.data is None:
+        torch.set_num_threads(1)  # more only wait for each other on so small a model
+    main(**vars(args))

@@ -113,10 +113,15 @@ def main(data=None, classes=3, size=48, epochs=4, workers=2):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path, nargs="?", metavar="DIR")
-    parser.add_argument("--classes", type=int, default=3)
-    parser.add_argument("--size", type=int, default=48)
+    parser.add_argument("--classes", type=int, default=3, help="the background included")
+    parser.add_argument("--size", type=int, default=48, help="of the crops, in pixels")
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--workers", type=int, default=2, help="about 8 keep a GPU busy")
-    main(**vars(parser.parse_args()))
+    args = parser.parse_args()
+    if args.data is None:
+        torch.set_num_threads(1)  # more only wait for each other on so small a model
+    main(**vars(args))

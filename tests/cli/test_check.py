@@ -72,7 +72,8 @@ def test_formats_are_counted_as_the_loader_counts_them(folder, check, capsys, ke
     assert on_gpu.stats()["formats"] == counted
     assert on_cpu.stats()["formats"] == {k: {"cpu": sum(v.values())} for k, v in counted.items()}
     main(["check", str(folder)])
-    assert "12 images\n  JPEG: 7 by cuda\n  WEBP: 2 by cpu\n" in capsys.readouterr().out
+    shares = "  JPEG: 7 that a GPU can decode\n  WEBP: 2 that Pillow has to decode\n"
+    assert f"12 images\n{shares}" in capsys.readouterr().out
 
 
 def test_a_progressive_file_without_its_last_scans_is_slow(tmp_path, check, kernel_device):

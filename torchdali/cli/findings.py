@@ -9,7 +9,7 @@ from typing import Any
 
 from torchdali.core.plurals import counted
 from torchdali.core.reports import CountedProblem
-from torchdali.loader.stats import by_format, format_lines
+from torchdali.loader.stats import by_format
 
 # By topic, whether it is a fault, and its heading.
 _TOPICS = {
@@ -23,6 +23,7 @@ _TOPICS = {
     "slow_files": (False, "files that take a slow path"),
     "warnings": (False, "warnings"),
 }
+_DECODERS = {"cuda": "that a GPU can decode", "cpu": "that Pillow has to decode"}
 _FEW, _FEW_CLASSES = 5, 30
 
 
@@ -71,7 +72,9 @@ class Findings:
     def as_text(self) -> str:
         """It has every bad file, and a few of anything else."""
         lines = [f"{self.root}: {counted(self.files, (self.kind or 'files').removesuffix('s'))}"]
-        lines += [f"  {line}" for line in format_lines(by_format(self.formats))]
+        for name, own in by_format(self.formats).items():
+            shares = (f"{count:,} {_DECODERS[decoder]}" for decoder, count in own.items())
+            lines.append(f"  {name}: {', '.join(shares)}")
         for topic, (fault, heading) in _TOPICS.items():
             if items := self.lists[topic]:
                 lines.append(f"\n{'FAULT' if fault else 'note'}: {heading} ({len(items):,})")

@@ -54,6 +54,7 @@ nav:
       - index.md
       - getting-started/install.md
       - getting-started/coming-from.md
+      - getting-started/examples.md
   - Guides:
       - guides/images.md
       - guides/own-dataset.md
@@ -79,6 +80,7 @@ nav:
       - reference/command-line.md
       - reference/building.md
       - benchmarks.md
+      - source/CHANGELOG.md
       - Python API:
           - Overview: api/index.md
           - api/torchdali.md
@@ -89,3 +91,4 @@ nav:
   - Internals:
       - architecture.md
       - internals.md
+      - source/CONTRIBUTING.md

@@ -139,15 +139,16 @@ def test_ranks_fill_one_cache_at_once_within_its_budget(start):
 
 @pytest.mark.parametrize("step", ["write", "claim"])
 def test_a_rank_that_is_killed_in_an_insert(start, step):
-    victim = start(1 << 20, environment := job())
+    budget = 1_000_003  # ranks would share any cache of that size which this process has made
+    victim = start(budget, environment := job())
     assert victim.ask("fill(range(20))") == 0
-    other = start(1 << 20, environment)
+    other = start(budget, environment)
     assert other.ask("cache.get('19')") == value_of(19)
     victim.tell(f"die_in({step!r})")
-    assert victim.process.wait() == -9
+    assert victim.process.wait(60) == -9
     assert other.ask("cache.get('lost'), fill(range(40))") == (None, 0)
     assert other.ask("cache.put('lost', b'y') or cache.get('lost')") == b"y"
-    late = start(1 << 20, environment)
+    late = start(budget, environment)
     assert late.ask("[cache.get(str(n)) for n in range(40)]") == list(map(value_of, range(40)))
 
 

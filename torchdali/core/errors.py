@@ -154,6 +154,7 @@ class ShardChanged(OSError):
 
 
 def changed_while_read(name: str) -> ShardChanged:
+    """Make the error for a shard that has been replaced in mid-epoch."""
     return ShardChanged(
         f"{name} has changed while it was being read.\nStart the epoch afresh, which takes the "
         "shard as it is now."

@@ -94,8 +94,7 @@ class DecodingProcess:
             Died: The task may have crashed the process, or that has been killed from outside.
             CannotStart: If there is no process, or one that lacks the task's library.
         """
-        if type(task) not in self._known:
-            self._prepare(task)
+        self.prepare(type(task), task.library)
         try:
             reply = self._reply_to(task)
             while isinstance(reply, PartialReply):
@@ -152,8 +151,10 @@ class DecodingProcess:
         memory = decoding_process.mapped(self._memory, size)
         return torch.frombuffer(memory, dtype=torch.uint8)
 
-    def _prepare(self, task: Task) -> None:
-        """Starts the process if need be, and has it import what such tasks need."""
+    def prepare(self, kind: type, library: str) -> None:
+        """Starts the process if need be, and has it import what that kind of task needs."""
+        if kind in self._known:
+            return
         is_new = self._child is None
         try:
             if is_new:
@@ -161,15 +162,15 @@ class DecodingProcess:
                     self._spawn()
             assert self._connection is not None
             self._connection.settimeout(_START_SECONDS)
-            found = self._reply_to(Import(type(task).__module__, task.library))
+            found = self._reply_to(Import(kind.__module__, library))
             self._connection.settimeout(None)
         except (Died, OSError) as error:
             self.stop()
             raise (CannotStart if is_new else Died)(str(error)) from None
-        if found != decoding_process.file_of(task.library):
+        if found != decoding_process.file_of(library):
             self.stop()
-            raise CannotStart(f"for {task.library} it finds {found}")
-        self._known.add(type(task))
+            raise CannotStart(f"for {library} it finds {found}")
+        self._known.add(kind)
 
     def _spawn(self) -> None:
         if not sys.executable or getattr(sys, "frozen", False):

@@ -6,7 +6,8 @@ itself where that process cannot, and all runs while there have been few.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from torchdali.cuda.process_pool import DecodingProcess
 from torchdali.io.ram_cache import RamCache, active_cache, using
 from torchdali.media.decoding_process import BLOCK_BYTES
 from torchdali.media.video import readers
-from torchdali.media.video.decoding_task import VideoTask
+from torchdali.media.video.decoding_task import LIBRARY, VideoTask
 from torchdali.media.video.index import Run
 
 # A thread with videos only waits for its runs, and the decoders need those of several batches.
@@ -77,8 +78,14 @@ class PyavDecoder:
         """The same as `submit`, on the calling thread, which `Gpu.adopt_thread` has set up."""
         return self._by_process(work) if _is_for_a_process(work) else self._here(work)
 
+    @contextlib.contextmanager
+    def ready_to_decode(self) -> Iterator[Callable[[Work], Decoded]]:
+        """A `decode` whose process has started, so that no run has to wait for that."""
+        with self._process() as process:
+            yield lambda work: self._in(process if _suits_a_process(work) else None, work)
+
     def start(self, loop: Callable[[], None]) -> None:
-        """Gives a thread to a function that calls `decode`."""
+        """Gives a thread to a function that calls `ready_to_decode`."""
         self._waiting.submit(loop)
 
     def close(self, wait: bool) -> None:
@@ -100,13 +107,32 @@ class PyavDecoder:
         return Decoded(packets)
 
     def _by_process(self, work: Work) -> Decoded:
+        with self._process() as process:
+            return self._in(process, work)
+
+    @contextlib.contextmanager
+    def _process(self) -> Iterator[DecodingProcess | None]:
+        """One that has imported PyAV, or None if none can be started."""
+        pool, process = process_pool.pool(), None
+        with contextlib.ExitStack() as stack:
+            try:
+                if not pool.problem:
+                    process = stack.enter_context(pool.borrowed(self._size))
+                    with contextlib.suppress(process_pool.Died):  # its task starts it again
+                        process.prepare(VideoTask, LIBRARY)
+            except process_pool.CannotStart as error:
+                pool.problem, process = str(error), None
+            yield process
+
+    def _in(self, process: DecodingProcess | None, work: Work) -> Decoded:
+        if process is None:
+            return self._here(work)
         pool, run = process_pool.pool(), work.run
         try:
-            with pool.borrowed(self._size) as process:
-                try:
-                    is_done = not pool.problem and self._fetch(process, work)
-                except process_pool.Died:  # it may have been killed from outside
-                    is_done = self._fetch(process, work)
+            try:
+                is_done = self._fetch(process, work)
+            except process_pool.Died:  # it may have been killed from outside
+                is_done = self._fetch(process, work)
         except process_pool.Died as error:
             cause = f"the process that decodes it with PyAV dies ({error})"
             return Decoded(run.packet_count, error=DecodeError(run.video.path, cause))
@@ -130,7 +156,11 @@ class PyavDecoder:
 
 
 def _is_for_a_process(work: Work) -> bool:
+    return _suits_a_process(work) and process_pool.pool().is_worth_it(1)
+
+
+def _suits_a_process(work: Work) -> bool:
     """Not if a reader of this process is to go on with it, or if it means sending a large video."""
     source = work.run.video.source
     is_large = isinstance(source, np.ndarray) and source.nbytes > BLOCK_BYTES
-    return not (work.is_continued or is_large) and process_pool.pool().is_worth_it(1)
+    return not (work.is_continued or is_large)

@@ -100,12 +100,13 @@ class RunPool:
     def _help(self) -> None:
         # A core is slower than an engine, so it takes the run that is needed last.
         while True:
-            with self._lock:
-                if not self._runs_for_helpers():
-                    self._idle_helpers += 1
-                    return
-                waiting = self._waiting.pop()
-            _fulfil(waiting, self._pyav.decode)
+            with self._pyav.ready_to_decode() as decode:
+                with self._lock:
+                    if not self._runs_for_helpers():
+                        self._idle_helpers += 1
+                        return
+                    waiting = self._waiting.pop()
+                _fulfil(waiting, decode)
 
     def close(self, wait: bool) -> None:
         """Runs that have not started are dropped. Whoever waits for them is told."""

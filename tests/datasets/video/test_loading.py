@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 import torchdali as td
 from tests import emulation, videos
 from tests.helpers import MEAN, STD, assert_same, assert_within_one_level, load_all, seeded
-from torchdali.cuda import backend, nvdec, pipeline, read_ahead, run_pool
+from torchdali.cuda import backend, nvdec, pipeline, process_pool, read_ahead, run_pool
 from torchdali.cuda.pyav_decoding import PyavDecoder
 from torchdali.datasets import FrameFolder, VideoBatchSampler, VideoFolder
 from torchdali.media.video import indexer, readers
@@ -178,14 +178,35 @@ def test_cores_help_when_the_engines_fall_behind(made, kernel_device, monkeypatc
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
     copies = [shutil.copy(made("b-frames.mp4"), tmp_path / f"{n}.mp4") for n in range(90)]
     dataset, helped = VideoFolder(copies, 2, sampling="uniform"), threading.Event()
-    on_cpu, on_engine = PyavDecoder.decode, run_pool.RunPool._on_engine
-    monkeypatch.setattr(PyavDecoder, "decode", lambda *given: helped.set() or on_cpu(*given))
+    on_cpu, on_engine = PyavDecoder._in, run_pool.RunPool._on_engine
+    monkeypatch.setattr(PyavDecoder, "_in", lambda *given: helped.set() or on_cpu(*given))
     monkeypatch.setattr(
         run_pool.RunPool, "_on_engine", lambda *given: helped.wait(20) and on_engine(*given)
     )
     clips, loader = load_all(dataset, kernel_device, num_workers=4)
     assert [videos.numbers_shown(clip) for clip in clips] == [[19, 20]] * 90
     assert 0 < loader.stats()["decoded"]["cpu"] < 90
+
+
+def test_no_clip_waits_for_a_helper_process_to_start(made, kernel_device, monkeypatch, tmp_path):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
+    copies = [shutil.copy(made("b-frames.mp4"), tmp_path / f"{n}.mp4") for n in range(90)]
+    is_starting, may_start, left = threading.Event(), threading.Event(), list(copies)
+    engine = run_pool.RunPool._on_engine
+
+    def on_engine(*given):
+        assert is_starting.wait(20)
+        left.pop()
+        if not left:
+            may_start.set()
+        return engine(*given)
+
+    monkeypatch.setattr(run_pool.RunPool, "_on_engine", on_engine)
+    monkeypatch.setattr(
+        process_pool.DecodingProcess, "prepare", lambda *_: is_starting.set() or may_start.wait(20)
+    )
+    _, loader = load_all(VideoFolder(copies, 2, sampling="uniform"), kernel_device, num_workers=4)
+    assert loader.stats()["decoded"]["nvdec"] == 90
 
 
 def test_few_engines_have_spare_sessions():

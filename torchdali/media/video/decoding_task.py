@@ -17,6 +17,7 @@ from torchdali.media.video import pyav
 from torchdali.media.video.index import ARRAYS, Run, Stretch, Video
 from torchdali.media.video.yuv import Pixels
 
+LIBRARY = "av"
 _FIELDS = [name for name in Video.__dataclass_fields__ if name not in ARRAYS]
 
 
@@ -49,7 +50,7 @@ class VideoTask(NamedTuple):
 
     @property
     def library(self) -> str:
-        return "av"
+        return LIBRARY
 
     def run(self, parent: Parent) -> int | None:
         run = self._unpacked()

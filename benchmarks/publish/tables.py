@@ -7,7 +7,7 @@ from benchmarks.report import median
 def _machine(run):
     own = run.machine
     versions = ", ".join(f"{name} {version}" for name, version in own["versions"].items())
-    return f"One {own['gpu']} and {own['cores']} cores of an {own['cpu']}, with {versions}."
+    return f"One {own['gpu']} and {own['cores']} cores ({own['cpu']}), with {versions}."
 
 
 def _row(run, case, title, variants, peers):

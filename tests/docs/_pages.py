@@ -82,4 +82,5 @@ README = Page((ROOT / "README.md").resolve())
 # The examples of docs/api are those of the docstrings, which test_reference.py runs.
 _PATHS = sorted(path for path in ROOT.glob("docs/**/*.md") if path.parent.name != "api")
 PAGES = [README, *(Page(path.resolve()) for path in _PATHS)]
-OTHER_PAGES = [Page((ROOT / name).resolve()) for name in ("CHANGELOG.md", "CONTRIBUTING.md")]
+_OTHERS = "CHANGELOG.md", "CONTRIBUTING.md", "benchmarks/README.md"
+OTHER_PAGES = [Page((ROOT / name).resolve()) for name in _OTHERS]

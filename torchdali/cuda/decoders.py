@@ -28,7 +28,7 @@ def check_name(decoder: str) -> None:
 
 
 def choose(gpu: Gpu, decoder: str) -> JpegDecoder | None:
-    """None stands for Pillow alone. docs/benchmarks.md has the figures that make "auto" ours."""
+    """None stands for Pillow alone. benchmarks/README.md shows why "auto" is our decoder."""
     if decoder == "cpu":
         return None
     with _choosing, gpu.activate():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchdali.core.cgroups import free_bytes, usable_cores
 
-_JOB_BYTES = 1 << 30  # docs/benchmarks.md has a job's measured peak
+_JOB_BYTES = 1 << 30  # benchmarks/README.md has a job's measured peak
 _MOST_JOBS = 8  # more gain nothing: the longest file sets the time
 
 

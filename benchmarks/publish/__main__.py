@@ -33,7 +33,7 @@ def picture(images, video):
         rates = {label: run.rate(case, loader) for label, loader in peers.items()}
         return {"torchdali": run.rate(case, "torchdali")} | {k: v for k, v in rates.items() if v}
 
-    of_video = {"torchcodec": "torchcodec*", "DALI": "DALI"}
+    of_video = {"torchcodec": "torchcodec*", "PyAV": "PyAV", "DALI": "DALI"}
     return chart.draw(
         {
             "ImageFolder of JPEGs, images/s": bars(images, "jpeg", _IMAGE_PEERS),

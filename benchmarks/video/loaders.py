@@ -32,7 +32,7 @@ def _footprint():
 def loading(workload, name, workers=0):
     dataset = _random_clips(workload.folder(name), 1000, SETS[name].stride)
     batches = iter(loader := td.DataLoader(dataset, BATCH, True, num_workers=workers))
-    consume(batches, 10)  # by which time the decoders and the helper processes have started
+    consume(batches, 10)  # which starts the decoders and the helper processes
     runs = steady_runs(workload, batches)
     print(loader.explain(), loader.stats(), sep="\n", flush=True)
     return {f"{name}, torchdali" + (f", {workers} workers" if workers else ""): runs}

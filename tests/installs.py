@@ -190,7 +190,7 @@ def test_shards_are_read_with_the_oldest_versions_that_the_extras_allow(tmp_path
     oldest = {
         str(one).partition(";")[0].replace(">=", "==")
         for one in map(Requirement, PathDistribution(details).requires)
-        if one.marker and any(map(one.marker.evaluate, extras))
+        if one.name == "google-crc32c" or (one.marker and any(map(one.marker.evaluate, extras)))
     }
     assert len(oldest) == 5 and all("==" in one for one in oldest)
     place = Place(tmp_path, tmp_path / "cache")

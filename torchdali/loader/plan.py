@@ -107,21 +107,19 @@ class Plan:
 
 def make_plan(loader: DataLoader[Any], options: Options) -> Plan:
     """Looks at the loader's dataset and its transforms as they are now."""
-    dataset = loader.dataset
+    dataset, inner = loader.dataset, list(inner_datasets(loader.dataset))
     if files := file_fetcher(dataset, options.placement):
         front_end = FrontEnd.SHARD_ROWS if has_streams(dataset) else FrontEnd.FILES
         is_native, makes_targets = files.is_native, files.transforms_targets
-    elif all(isinstance(one, ClipDataset) for one in inner_datasets(dataset)):
+    elif all(isinstance(one, ClipDataset) for one in inner):
         front_end = FrontEnd.CLIPS
-        is_native = all(_clips_are_native(one, options) for one in inner_datasets(dataset))
-        makes_targets = any(one.needs_workers for one in inner_datasets(dataset))
+        is_native = all(_clips_are_native(one, options) for one in inner)
+        makes_targets = any(one.needs_workers for one in inner)
     else:
         front_end, is_native, makes_targets = FrontEnd.OWN_CODE, False, True
 
     # The GPU is started once there are images, which only running the user's own code can show.
-    has_images = front_end is not FrontEnd.OWN_CODE or any(
-        map(deferred_in, inner_datasets(dataset))
-    )
+    has_images = front_end is not FrontEnd.OWN_CODE or any(map(deferred_in, inner))
     if has_images and options.on_gpu and options.gpu is None:
         return make_plan(loader, options.settled())
 

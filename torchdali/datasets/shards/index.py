@@ -42,7 +42,7 @@ class ShardSummary(NamedTuple):
 
     @property
     def rows(self) -> int:
-        """ShardDamage stands as one more sample."""
+        """Damage to the shard stands as one more sample."""
         return self.samples + (self.damage is not None)
 
 

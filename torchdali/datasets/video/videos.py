@@ -13,8 +13,8 @@ from torchdali.labels.rounding import TICK
 from torchdali.media.video.clip import EncodedClip
 from torchdali.media.video.index import Coding, Video
 
-# A time counts as a frame's own when the two are closer than the container can tell apart.
-_FINE = TICK
+# A time counts as a frame's own when the two are closer than the container can tell apart,
+# which is a `TICK` or else this.
 _COARSE = 0.999e-3  # the difference of two timestamps that were rounded to milliseconds
 
 
@@ -96,7 +96,7 @@ class VideoSet:
 
     def steady_frames_from(self, video: Ints, times: Floats) -> Ints:
         """The same for many videos of constant rate at once, without their timestamps."""
-        frames = np.ceil((times - _FINE) / self.steps[video])
+        frames = np.ceil((times - TICK) / self.steps[video])
         return np.clip(frames, 0, self.frame_counts[video]).astype(np.int64)
 
     def frames_on_screen(self, video: int, stamps: Floats, times: Floats) -> Ints:
@@ -106,8 +106,8 @@ class VideoSet:
         """How many points at `fps`, from frame `first` on, come before frame `stop` or the end."""
         seconds, steps, counts = self.durations[video], self.steps[video], self.frame_counts[video]
         # The end is rounded twice: in the last timestamp, and in that frame's duration.
-        ends = np.where(stop < counts, stop * steps, seconds - _FINE)
-        lengths = np.ceil((ends - _FINE - first * steps) * fps)
+        ends = np.where(stop < counts, stop * steps, seconds - TICK)
+        lengths = np.ceil((ends - TICK - first * steps) * fps)
         # Timestamps are fetched only where the rate varies, and the margin or a border matters.
         doubtful = lengths != np.ceil((seconds - 2 * _COARSE) * fps)
         doubtful &= _whole_milliseconds(seconds)
@@ -126,7 +126,7 @@ class VideoSet:
 
 def margin_of(stamps: Floats) -> float:
     """How far before one of a video's timestamps a time may be, and still count as that."""
-    return _COARSE if _are_rounded(stamps) else _FINE
+    return _COARSE if _are_rounded(stamps) else TICK
 
 
 def _whole_milliseconds(seconds: Any) -> Any:

@@ -165,9 +165,8 @@ class JobBuilder:
         for at in self._failures if len(rows) == count else ():
             samples[at] = copy_of_sample(samples[at])
         has_spare = collation.on_error != "raise" and not self._is_whole
-        spares = list(
-            map(copy_of_sample, samples[:has_spare])
-        )  # for a later batch with no good sample
+        # A spare is for a later batch with no good sample.
+        spares = list(map(copy_of_sample, samples[:has_spare]))
 
         tape, takes_samples = Tape(), self.has_images and not self._is_whole
         if takes_samples and self.calls.placement.stacks and samples:

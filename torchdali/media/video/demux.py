@@ -146,7 +146,7 @@ def demuxed(video: Video, stretch: Stretch) -> Iterator[Any]:
                 try:
                     yield packet
                 except GeneratorExit:  # a reader is dropped, perhaps long after its file has gone
-                    with contextlib.suppress(OSError, ValueError, DecodeError):
+                    with contextlib.suppress(OSError, ValueError):
                         packets.close()
                     raise
 

@@ -19,6 +19,7 @@ from torchdali.media.video.video_file import CHANGED, Origin, VideoFile
 
 STRICT_CODECS = ("hevc",)  # their decoders mark no frame as damaged, so they are told to raise
 _SEEK_EARLY_SECONDS = 3
+_READ_AT_ONCE = 128  # packets
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
 _OPEN_OPTIONS: dict[str, Any] = {}
 if int(av.__version__.split(".")[0]) < 19:  # these fail on tags that are not UTF-8
@@ -121,11 +122,23 @@ def position_of(packet: Any) -> int:
 
 def read(video: Video, stretch: Stretch) -> tuple[bytes, Ints]:
     """Bytes that hold the stretch's packets, and where each starts in them."""
+    if len(video.offsets):
+        return _read_directly(video, stretch.packets)
+    video.origin.check()  # FFmpeg would wait for ever if it had become a named pipe
     sizes = video.sizes[stretch.packets]
-    if not len(video.offsets):
-        video.origin.check()  # FFmpeg would wait for ever if it had become a named pipe
-        return b"".join(map(bytes, demuxed(video, stretch))), np.cumsum(sizes) - sizes
-    offsets = video.offsets[stretch.packets]
+    return b"".join(map(bytes, demuxed(video, stretch))), np.cumsum(sizes) - sizes
+
+
+def packet_bytes(video: Video, packets: Ints) -> Iterator[bytes]:
+    """Each of those packets, of a video whose index has their offsets."""
+    for at in range(0, len(packets), _READ_AT_ONCE):
+        data, starts = _read_directly(video, part := packets[at : at + _READ_AT_ONCE])
+        for start, size in zip(starts.tolist(), video.sizes[part].tolist(), strict=True):
+            yield data[start : start + size]
+
+
+def _read_directly(video: Video, packets: Ints) -> tuple[bytes, Ints]:
+    offsets, sizes = video.offsets[packets], video.sizes[packets]
     start, end = min(offsets.tolist()), max((offsets + sizes).tolist())
     with VideoFile(video.origin) as file:
         data = file.read_at(start, end - start)

@@ -14,7 +14,7 @@ from torchdali.core.errors import DecodeError
 from torchdali.io.ram_cache import using
 from torchdali.io.stamp import sampled_stamp, whole_file
 from torchdali.media.image import pillow
-from torchdali.media.video import demux, pyav
+from torchdali.media.video import demux, mpeg4, pyav
 from torchdali.media.video.damage import DamageMap
 from torchdali.media.video.index import (
     AFTER_LOSS,
@@ -43,6 +43,7 @@ class _Frames(NamedTuple):
     packets: Ints
     entries: list[tuple[int, int]]  # the packet and the frame of each
     checksums: list[int]  # if they were decoded
+    is_interlaced: bool = False
 
 
 def index(path: str) -> Video:
@@ -91,6 +92,9 @@ def index_of(origin: Origin) -> Video:
             source=None if origin.source is path else origin.source,
             cacheable=origin.cacheable,
         )
+        # FFmpeg times the fields of MPEG-4's B-frames by the first one that it has decoded.
+        if video.codec == "mpeg4" and plain and not (oddities or frames.is_interlaced):
+            video = _skipping_b_frames(video, frames.checksums)
         return _verified(video, packets, frames.checksums) if frames.checksums else video
 
 
@@ -156,6 +160,7 @@ def _by_decoding(origin: Origin, packets: Packets, strict: bool = True) -> _Fram
     """Also adds what the decoder finds to the packets' flags."""
     formats: dict[FrameFormat, None] = {}
     flags, numbers, checksums, failed = packets.flags, list[int](), list[int](), list[int]()
+    is_interlaced = False
     with demux.opened(origin, strict) as stream:
         numbered = enumerate(itertools.islice(demux.packets_of(stream), len(flags)))
         for frame in pyav.tagged_frames(stream.codec_context, numbered, failed.append):
@@ -167,6 +172,7 @@ def _by_decoding(origin: Origin, packets: Packets, strict: bool = True) -> _Fram
                 flags[frame.pts] |= UNREFERENCED * bool(flags[frame.pts] & DAMAGED)
             form = format_of(frame)
             formats.setdefault(form._replace(orientation=next(iter(formats), form).orientation))
+            is_interlaced |= bool(frame.interlaced_frame)
             numbers.append(frame.pts)
             checksums.append(checksum_of(frame))
     failed = [number for number in failed if not pyav.lacks_its_past(flags, number)]
@@ -175,7 +181,7 @@ def _by_decoding(origin: Origin, packets: Packets, strict: bool = True) -> _Fram
         return _by_decoding(origin, packets, strict=False)  # which gives damaged frames a number
     if not numbers:
         raise ValueError("it is damaged, or no video (none of its frames decodes)")
-    return _Frames(list(formats), np.array(numbers), [(0, 0)], checksums)
+    return _Frames(list(formats), np.array(numbers), [(0, 0)], checksums, is_interlaced)
 
 
 def _entry_fields(packets: Packets, entries: list[tuple[int, int]]) -> dict[str, Any]:
@@ -187,6 +193,18 @@ def _entry_fields(packets: Packets, entries: list[tuple[int, int]]) -> dict[str,
         "entry_pts": packets.stated_times[numbers],
         "entry_positions": packets.positions[numbers],
     }
+
+
+def _skipping_b_frames(video: Video, checksums: list[int]) -> Video:
+    """Its B-frames are marked if it gives the same frames with all of them, and with none."""
+    marked = mpeg4.with_skippable_b_frames(video)
+    if marked is None:
+        return video
+    trials = [np.flatnonzero(marked.flags & UNREFERENCED == 0)]
+    if not np.array_equal(marked.sizes, video.sizes):  # or else the checksums are of these packets
+        trials.append(np.arange(len(video.sizes)))
+    is_exact = all(_reproduces(marked, Stretch(0, packets), checksums) for packets in trials)
+    return marked if is_exact else video
 
 
 def _verified(video: Video, packets: Packets, checksums: list[int]) -> Video:
@@ -218,7 +236,8 @@ def _verified(video: Video, packets: Packets, checksums: list[int]) -> Video:
 
 
 def _reproduces(video: Video, stretch: Stretch, checksums: list[int]) -> bool:
-    missing = int(np.isin(video.frame_packets[video.entry_frames[1] :], stretch.packets).sum())
+    first = video.entry_frames[stretch.entry]
+    missing = int(np.isin(video.frame_packets[first:], stretch.packets).sum())
     try:
         with demux.opened(video.origin) as stream:
             for number, frame in pyav.frames_of(video, stretch, stream.codec_context):

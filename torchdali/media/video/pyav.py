@@ -15,8 +15,6 @@ from torchdali.media.video import demux
 from torchdali.media.video.index import CLEAN_START, NEEDS_PAST, Run, Stretch, Video
 from torchdali.media.video.yuv import Pixels, copy_frame
 
-_READ_AT_ONCE = 128  # packets
-
 
 @dataclass
 class PacketCount:
@@ -113,14 +111,10 @@ def frames_of(
 
 
 def _packets(video: Video, stretch: Stretch) -> Iterator[Any]:
-    if not len(video.offsets):
+    if len(video.offsets):
+        yield from map(packet_of, demux.packet_bytes(video, stretch.packets))
+    else:
         yield from demux.demuxed(video, stretch)
-        return
-    for at in range(0, len(stretch.packets), _READ_AT_ONCE):
-        part = stretch._replace(packets=stretch.packets[at : at + _READ_AT_ONCE])
-        data, starts = demux.read(video, part)
-        for start, size in zip(starts.tolist(), video.sizes[part.packets].tolist(), strict=True):
-            yield packet_of(data[start : start + size])
 
 
 def packet_of(data: bytes) -> Any:

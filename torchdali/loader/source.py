@@ -67,7 +67,7 @@ class BatchSource(Iterator[Job | Plain]):
             position, seeds = epoch.tracker.position, epoch.worker_seeds()
             self._batches = workers.start(work, position, seeds, options.device)
             if loader.persistent_workers and not (is_indexed or has_streams(plan.dataset)):
-                self.read_limit = ReadLimit(self._batches, loader.prefetch_factor or 1)
+                self.read_limit = self._batches.limit_reading(loader.prefetch_factor or 1)
         elif isinstance(work, Start):
             self._batches = _streamed(epoch, fetcher, work)
         else:

@@ -26,6 +26,7 @@ from torchdali.loader.fetch.streams import Interleaved, Start
 from torchdali.loader.job import Job, Plain, Task
 from torchdali.loader.workers import shared_blocks
 from torchdali.loader.workers.descriptors import Receiver, Sender
+from torchdali.loader.workers.read_limit import ReadLimit
 from torchdali.loader.workers.transport import PackedJob, PackedPlain
 
 
@@ -214,6 +215,9 @@ class WorkerBatches(Iterator[Job | Plain]):
     @property
     def is_well(self) -> bool:
         return self._is_in_step and all(process.is_alive() for process in self._processes)
+
+    def limit_reading(self, prefetch_factor: int) -> ReadLimit:
+        return ReadLimit(self._batches, prefetch_factor)
 
     def __next__(self) -> Job | Plain:
         self._is_in_step, start = False, time.monotonic()

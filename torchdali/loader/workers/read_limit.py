@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-
-from torchdali.loader.workers.pool import WorkerBatches
+from typing import Any
 
 
 class ReadLimit(Iterator[None]):
@@ -16,9 +15,9 @@ class ReadLimit(Iterator[None]):
     as `TaskQueue` does for indices.
     """
 
-    def __init__(self, batches: WorkerBatches, prefetch_factor: int) -> None:
-        # torch has no public names for these. Keeping its iterator would keep the workers alive.
-        torchs = batches._batches  # noqa: SLF001
+    def __init__(self, torchs: Any, prefetch_factor: int) -> None:
+        """`torchs` is torch's iterator. Keeping that would keep the workers alive."""
+        # torch has no public names for these.
         self._has_more: list[bool] = torchs._workers_status  # noqa: SLF001
         self._requests: list[int] = torchs._workers_num_tasks  # noqa: SLF001
         torchs._sampler_iter = self  # noqa: SLF001

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from tests.helpers import assert_same, encode, picture
-from torchdali.cuda.executor import Executor, hand_over
+from torchdali.cuda.executor import Executor
 from torchdali.cuda.gpu import gpu_for
+from torchdali.cuda.handover import hand_over
 from torchdali.pipeline.form import Form
 from torchdali.pipeline.ops import Code, Step, Style, rows_of
 from torchdali.pipeline.request import OutputGroup, Outputs, Request, decoding_of

@@ -1,5 +1,6 @@
 """Ordering between the loader's stream and the caller's, and what stays where."""
 
+import contextlib
 import ctypes
 import gc
 import itertools
@@ -7,12 +8,14 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torchvision import transforms as v1
 
 import torchdali as td
@@ -20,6 +23,7 @@ from tests.helpers import Deferring, assert_same, eval_recipe, picture, train_re
 from torchdali.cuda import nvdec
 from torchdali.cuda.gate import Gate
 from torchdali.cuda.gpu import gpu_for
+from torchdali.cuda.pipeline import Pipeline
 from torchdali.media.video import indexer
 from torchdali.media.video.index import plan
 from torchdali.native.library import open_nvjpeg
@@ -44,6 +48,73 @@ def test_batches_are_not_recycled_under_queued_kernels(photo_paths, own_stream, 
     assert_same(copies, expected)
 
 
+def halved_in_place(samples):
+    images, labels = torch.utils.data.default_collate(samples)
+    return images.mul_(0.5), labels
+
+
+class Opening(torch.utils.data.Dataset):
+    def __init__(self, paths):
+        self.paths, self.transform = paths, eval_recipe()
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return self.transform(Image.open(self.paths[index]).convert("RGB")), index
+
+
+@pytest.fixture(params=["folder", "collate_fn", "recorded collate_fn", "videos", "GpuCollate"])
+def any_loader(request, photo_paths, made):
+    paths = photo_paths[:48]
+    folder = td.datasets.ImageList(paths, transform=eval_recipe())
+    if request.param == "videos":
+        clips = td.datasets.VideoFolder([made("mpeg4.avi")], 2, transform=v1.CenterCrop(64))
+        return td.DataLoader(clips, 4)
+    if request.param == "recorded collate_fn":
+        return td.DataLoader(Opening(paths), 4, collate_fn=halved_in_place, num_workers=1)
+    if request.param == "GpuCollate":
+        collate = td.GpuCollate(eval_recipe(), collate_fn=halved_in_place)
+        samples = [(td.EncodedImage(path), 0) for path in paths]
+        return torch.utils.data.DataLoader(samples, 4, collate_fn=collate)
+    collate = halved_in_place if request.param == "collate_fn" else None
+    return td.DataLoader(folder, 4, collate_fn=collate)
+
+
+def test_a_stream_that_waits_for_nothing_finds_the_batch_finished(any_loader, monkeypatch):
+    expected = [images.cpu() for images, _ in any_loader]
+    run_images = Pipeline.run_images
+    monkeypatch.setattr(
+        Pipeline, "run_images", lambda *all: torch.cuda._sleep(30_000_000) or run_images(*all)
+    )
+    side, copies = torch.cuda.Stream(), []
+    for images, _ in any_loader:
+        with torch.cuda.stream(side):
+            copies.append(images.cpu())
+        images.fill_(7)  # so that a later batch does not find its pixels there already
+        torch.cuda._sleep(30_000_000)  # the model's step
+    assert_same(copies, expected)
+
+
+@pytest.mark.parametrize("any_loader", ["folder", "collate_fn", "videos"], indirect=True)
+def test_a_batch_that_a_prefetcher_drops_is_not_written_again(any_loader):
+    expected = [images.cpu() for images, _ in any_loader]
+    torch.cuda.empty_cache()
+    side, copies = torch.cuda.Stream(), []
+    for batch in any_loader:
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(200_000_000)
+            batch[0] = batch[0].clone()
+        time.sleep(0.02)  # in which the loader's threads take memory
+        # So does the model, on its own stream and on the loader's.
+        for stream in contextlib.nullcontext(), gpu_for(batch[0].device).activate():
+            with stream:
+                [torch.zeros_like(batch[0]) for _ in range(8)]
+        torch.cuda.current_stream().wait_stream(side)
+        copies.append(batch[0])
+    assert_same([one.cpu() for one in copies], expected)
+
+
 def test_a_kept_batch_never_changes(photo_paths):
     loader = td.DataLoader(td.datasets.ImageList(photo_paths, transform=train_recipe()), 8)
     kept = [(batch, [tensor.cpu().clone() for tensor in batch]) for batch in loader]
@@ -53,9 +124,10 @@ def test_a_kept_batch_never_changes(photo_paths):
 
 
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
-def test_the_loop_does_not_wait_for_the_callers_stream(photo_paths):
+@pytest.mark.parametrize("move_all", [False, True])
+def test_the_loop_does_not_wait_for_the_callers_stream(photo_paths, move_all):
     dataset = td.datasets.ImageList(photo_paths[:8] * 8, transform=train_recipe())
-    loader = td.DataLoader(dataset, 8, move_all=True)
+    loader = td.DataLoader(dataset, 8, move_all=move_all)
     warm = list(loader)  # so that torch's caches hold all that the loop needs
     del warm
     torch.cuda.synchronize()

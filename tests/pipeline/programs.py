@@ -12,7 +12,8 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from torchvision.transforms.functional import pil_to_tensor
 
 from tests.helpers import encode
-from torchdali.cuda.executor import Executor, hand_over
+from torchdali.cuda.executor import Executor
+from torchdali.cuda.handover import hand_over
 from torchdali.pipeline.cpu.backend import run_request
 from torchdali.pipeline.form import DTYPES, form_of, size_of
 from torchdali.pipeline.limits import can_run

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from tests.recording.pillow_programs import LISTED, described, run
-from torchdali.cuda.executor import Executor, hand_over
+from torchdali.cuda.executor import Executor
 from torchdali.cuda.gpu import gpu_for
+from torchdali.cuda.handover import hand_over
 from torchdali.pipeline.form import Form
 from torchdali.pipeline.ops import matrix_of
 from torchdali.pipeline.request import OutputGroup, Outputs, Request

@@ -17,8 +17,9 @@ from tests.recording.tensor_programs import (
     rgb,
     tangle,
 )
-from torchdali.cuda.executor import Executor, hand_over
+from torchdali.cuda.executor import Executor
 from torchdali.cuda.gpu import gpu_for
+from torchdali.cuda.handover import hand_over
 from torchdali.pipeline.ops import matrix_of
 from torchdali.pipeline.request import OutputGroup, Outputs, Request
 from torchdali.pipeline.result import Result

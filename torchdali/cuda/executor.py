@@ -120,7 +120,7 @@ class Executor:
 def _run(gpu: Gpu, backend: Backend, requests: list[Request], result: Result) -> Result:
     """Adds the requests' outputs to `result`, and moves those that it has to the GPU.
 
-    After an error, `result` is as it was.
+    They are finished when it returns. After an error, `result` is as it was.
     """
     made = Result(seconds=result.seconds)
     try:
@@ -133,6 +133,8 @@ def _run(gpu: Gpu, backend: Backend, requests: list[Request], result: Result) ->
         made.pieces.clear()
         traceback.clear_frames(error.__traceback__)  # which hold what the batch did get
         raise
+    if made.ready is not None:
+        made.ready.synchronize()
     result.pieces = []
     result.add(made)
     return result
@@ -142,14 +144,3 @@ def _use_up(gpu: Gpu, backend: Backend, requests: list[Request], result: Result)
     _run(gpu, backend, requests, result)
     requests.clear()  # so this thread drops a worker's bytes last, and pays for unmapping them
     return result
-
-
-def hand_over(result: Result) -> None:
-    """Gives the pixels to the calling thread's current stream, without waiting on the host."""
-    for piece in result.pieces:
-        if piece.pixels.is_cuda:
-            stream = torch.cuda.current_stream(piece.pixels.get_device())
-            if result.ready is not None:
-                stream.wait_event(result.ready)
-                result.ready = None
-            piece.pixels.record_stream(stream)

@@ -112,8 +112,6 @@ def _share_out(whole: Result, results: Sequence[Result]) -> None:
         owner.pieces.append(piece)
     for slot, error in whole.failures.items():
         results[slot // SLOTS_A_BATCH].failures[slot % SLOTS_A_BATCH] = error
-    for result in results:
-        result.ready = whole.ready
     first = results[0]
     first.decoded, first.augmented = whole.decoded, whole.augmented
     first.formats, first.stalled_bytes = whole.formats, whole.stalled_bytes

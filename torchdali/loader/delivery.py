@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from torchdali.cuda.executor import hand_over
+import torch
+
+from torchdali.core.tree import leaves_of
+from torchdali.cuda.handover import Loan, hand_over
 from torchdali.loader.bad_samples import BadSamples, Mended
 from torchdali.loader.checkpoint.progress import Tally
 from torchdali.loader.collate.on_batch import arrange, finish_on_batch
 from torchdali.loader.collate.stacking import Finished, format_images, place
-from torchdali.loader.job import Job, Mark, Plain
+from torchdali.loader.job import OBJECT_DEPTH, Job, Mark, Plain
 from torchdali.loader.options import Options
 from torchdali.loader.stats import Stats
 
@@ -21,6 +24,7 @@ class Delivered(NamedTuple):
     size: int
     mark: Mark
     tally: Tally
+    loan: Loan = Loan()
 
 
 def deliver(
@@ -36,8 +40,12 @@ def deliver(
     stats.add(fetched.result)
     stats.add_recording(fetched.recording)
     bad_rows = bad_samples.count(fetched)
+    # A recorded `collate_fn` may work on the back end's tensors in place.
+    is_replayed = fetched.collated is not None and fetched.collated.calls
+    as_made = [] if is_replayed else [piece.pixels for piece in fetched.result.pieces]
     finished = _finish(fetched, options, bad_rows)
-    return [_collate(one, finished) for one in bad_samples.mend(fetched, finished, bad_rows)]
+    mended = bad_samples.mend(fetched, finished, bad_rows)
+    return [_collate(one, finished, options, as_made) for one in mended]
 
 
 def deliver_unfilled(
@@ -50,7 +58,7 @@ def deliver_unfilled(
     bad_rows = [int(earlier.owners[slot]) for slot in earlier.result.failures]
     finished = _finish(earlier, options, bad_rows)
     bad_samples.keep_spare(earlier, finished, bad_rows)
-    return [_collate(one, finished) for one in bad_samples.filled()]
+    return [_collate(one, finished, options, []) for one in bad_samples.filled()]
 
 
 def deliver_collated(batch: Any, options: Options, stats: Stats) -> Any:
@@ -70,6 +78,21 @@ def _finish(job: Job, options: Options, bad_rows: list[int]) -> Finished:
     return finished
 
 
-def _collate(mended: Mended, finished: Finished) -> Delivered:
+def _collate(
+    mended: Mended, finished: Finished, options: Options, as_made: list[torch.Tensor]
+) -> Delivered:
     batch = finished.collate(mended.samples)
-    return Delivered(batch, len(mended.samples), mended.mark, mended.tally)
+    loan = _loan_of(batch, options, as_made)
+    return Delivered(batch, len(mended.samples), mended.mark, mended.tally, loan)
+
+
+def _loan_of(batch: Any, options: Options, as_made: list[torch.Tensor]) -> Loan:
+    """Nothing has been queued for a batch whose tensors are those that the back end has made.
+
+    A script that has asked for `move_all` or `batch_transform` knows that those use its stream.
+    """
+    if options.gpu is None or options.moves:
+        return Loan()
+    tensors = tuple(one for one in leaves_of(batch, torch.Tensor, OBJECT_DEPTH) if one.is_cuda)
+    is_finished = as_made and set(map(id, tensors)) == set(map(id, as_made))
+    return Loan(tensors, None if is_finished else options.gpu.mark())

@@ -134,6 +134,7 @@ class GpuCollate:
         batches = deliver(fetched, settings, bad_samples, self._stats)
         bad_samples.check_end()
         self._stats.add_batch(batches[0].size)
+        batches[0].loan.wait()
         return batches[0].batch
 
     def stats(self) -> dict[str, Any]:

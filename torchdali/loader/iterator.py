@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from torch.utils.data import DataLoader, IterableDataset
 
 from torchdali.core.ranks import rank_and_count
+from torchdali.cuda.handover import Loan
 from torchdali.datasets.samplers.eval_sampler import EvalSampler
 from torchdali.datasets.streams import Streams, has_streams
 from torchdali.loader.bad_samples import BadSamples
@@ -90,8 +91,10 @@ class _Pass:
     def offer(self) -> Iterator[Any]:
         with self.runtime.stats.waiting(self._left_at):
             self._left_at = None
-            offered = (self._run or self._begin()).offer()
+            run = self._run or self._begin()
+            offered = run.offer()
         self._left_at = time.perf_counter()
+        run.loan.wait()  # which is mostly a wait for the loop's own last step
         return offered
 
     def _begin(self) -> _EpochRun:
@@ -137,6 +140,7 @@ class _EpochRun:
             keeps_steps=rank_and_count()[1] > 1 and not any(map(_evaluates, epoch_holders(loader))),
         )
         self._ready: deque[Delivered] = deque()
+        self.loan = Loan()  # of the latest batch
         self._prefetcher: Prefetcher | None = None
         self._is_intact = False  # whether the stages can go on from where they are
         self._has_started = False
@@ -167,11 +171,12 @@ class _EpochRun:
         return offered
 
     def _advance(self) -> None:
+        self.loan = Loan()
         while not self._ready:
             if (batches := self._next_batches()) is None:
                 return self._end()
             self._ready += batches
-        batch, size, mark, tally = self._ready.popleft()
+        batch, size, mark, tally, self.loan = self._ready.popleft()
         # The script may have looked into another iterator of the loader meanwhile.
         checkpointer = self._epoch.checkpointer
         checkpointer.tracker, checkpointer.next_seed = self._tracker, None

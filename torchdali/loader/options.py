@@ -143,6 +143,11 @@ class Options:
     def on_gpu(self) -> bool:
         return self.device.type == "cuda"
 
+    @property
+    def moves(self) -> bool:
+        """Whether all of a batch's tensors go to the GPU, and not only its pixels."""
+        return self.on_gpu and (self.move_all or self.batch_transform is not None)
+
     @functools.cached_property
     def gpu(self) -> Gpu | None:
         """The native back end's GPU. Without one the CPU back end runs.

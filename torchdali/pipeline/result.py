@@ -42,7 +42,7 @@ class Result:
     packets: int = 0  # of video, fed to the executor's decoders
     # If cores were idle while the CPU decoded its last files: the GPU memory that waited for those.
     stalled_bytes: int = 0
-    ready: Any = None  # the CUDA event after which `pieces` may be read, if they need one
+    ready: Any = None  # while it is being made, the CUDA event after the kernels that are queued
 
     def withdraw(self, slots: Ints) -> None:
         """Drops those images, and keeps views of the runs between them."""
@@ -65,7 +65,7 @@ class Result:
         return Stage(stage, self.seconds)
 
     def add(self, other: Result) -> None:
-        """Takes over its images, errors, counts and warnings, and its event if it has one."""
+        """Takes over its images, errors, counts and warnings."""
         self.pieces += other.pieces
         self.failures |= other.failures
         for ours, theirs in ((self.decoded, other.decoded), (self.augmented, other.augmented)):
@@ -76,4 +76,3 @@ class Result:
         self.stalled_bytes += other.stalled_bytes
         self.notes = other.notes | self.notes
         self.packets += other.packets
-        self.ready = other.ready or self.ready

@@ -264,18 +264,17 @@ def _collate_dataclasses(samples: Sequence[Any], *, collate_fn_map: Any) -> Any:
 
 def place(batch: Any, options: Options, pin: bool) -> Any:
     """Pins or moves the tensors that are on the CPU, then applies `batch_transform`."""
-    moves = options.on_gpu and (options.move_all or options.batch_transform is not None)
 
     def settle(tensor: torch.Tensor) -> torch.Tensor:
         if (done := together.get(id(tensor))) is not None:
             return done
         if tensor.is_cpu and tensor.layout == torch.strided:
             tensor = pinned(tensor, options.gpu)
-        return tensor.to(options.device, non_blocking=True) if moves else tensor
+        return tensor.to(options.device, non_blocking=True) if options.moves else tensor
 
-    if moves or pin:
+    if options.moves or pin:
         tensors = leaves_of(batch, torch.Tensor)
-        many = len(tensors) > _FEW_TENSORS
-        together = pinned_together(tensors, options.device if moves else None) if many else {}
+        device = options.device if options.moves else None
+        together = pinned_together(tensors, device) if len(tensors) > _FEW_TENSORS else {}
         batch = map_leaves(batch, torch.Tensor, settle)
     return batch if options.batch_transform is None else transformed(batch, options.batch_transform)

@@ -83,8 +83,7 @@ class HostGpu(Gpu):
     def current_stream(self):
         return 0
 
-    def upload_stream(self):
-        return 0
+    side_stream = upload_stream = current_stream
 
     def select(self):
         return contextlib.nullcontext()
@@ -95,7 +94,7 @@ class HostGpu(Gpu):
     def activate(self):
         return contextlib.nullcontext()
 
-    def mark(self):
+    def mark(self, sleeps=True):
         return Done()
 
     def pinned(self, size, dtype=torch.uint8):

@@ -50,7 +50,7 @@ def test_batches_are_not_recycled_under_queued_kernels(photo_paths, own_stream, 
 
 def halved_in_place(samples):
     images, labels = torch.utils.data.default_collate(samples)
-    return images.mul_(0.5), labels
+    return [images.mul_(0.5), labels]
 
 
 class Opening(torch.utils.data.Dataset):

@@ -67,12 +67,15 @@ class Gpu:
     def current_stream(self) -> int:
         return torch.cuda.current_stream(self.device).cuda_stream
 
+    def side_stream(self) -> int:
+        return self._stream.cuda_stream
+
     def upload_stream(self) -> int:
         return self._upload_stream.cuda_stream
 
-    def mark(self) -> Any:
-        """An event at the end of the current stream. A thread that waits for it sleeps."""
-        event = torch.cuda.Event(blocking=True)
+    def mark(self, sleeps: bool = True) -> Any:
+        """An event at the end of the current stream. A thread that waits for it sleeps or spins."""
+        event = torch.cuda.Event(blocking=sleeps)
         event.record(torch.cuda.current_stream(self.device))
         return event
 
@@ -86,7 +89,7 @@ class Gpu:
 
     def copy_to(self, address: int, host: torch.Tensor, size: int) -> None:
         """Uploads the first bytes of `host`, and waits. With torch that passes the GIL 5 times."""
-        self.library.copy(self.device.index, self.current_stream(), address, host.data_ptr(), size)
+        self.library.copy(self.device.index, self.side_stream(), address, host.data_ptr(), size)
 
     def keep_until_copied(self, pinned: torch.Tensor) -> None:
         """For memory that the library has queued a copy from, which torch cannot know.

@@ -83,6 +83,7 @@ class DecodingProcess:
         os.ftruncate(self._memory, BLOCK_BYTES)
         self._block = self._mapped(BLOCK_BYTES)
         self._is_pinned = False
+        self._may_have_grown = False  # asking the system would pass the GIL
         self._known: set[type] = set()  # the kinds of task whose modules it has imported
         self._child: subprocess.Popen[bytes] | None = None
         self._connection: socket.socket | None = None
@@ -95,6 +96,7 @@ class DecodingProcess:
             CannotStart: If there is no process, or one that lacks the task's library.
         """
         self.prepare(type(task), task.library)
+        self._may_have_grown |= not task.fits_the_block
         try:
             reply = self._reply_to(task)
             while isinstance(reply, PartialReply):
@@ -115,8 +117,9 @@ class DecodingProcess:
 
     def shrink(self) -> None:
         """Frees what a large image has added to the block, whatever has become of that image."""
-        if os.fstat(self._memory).st_size > BLOCK_BYTES:
+        if self._may_have_grown and os.fstat(self._memory).st_size > BLOCK_BYTES:
             os.ftruncate(self._memory, BLOCK_BYTES)
+        self._may_have_grown = False
 
     def stop(self) -> str:
         """Says how it has ended."""

@@ -64,7 +64,8 @@ class PyavDecoder:
 
     def __init__(self, gpu: Gpu, cores: int) -> None:
         self._gpu = gpu
-        self._size = process_pool.size_for(cores)
+        # Spare processes would take the cores from the threads that feed them.
+        self._size = min(process_pool.size_for(cores), cores)
         self._waiting = ThreadPoolExecutor(self._size, "torchdali-pyav", gpu.adopt_thread)
         threads = min(_THREADS_HERE, cores)
         self._decoding = ThreadPoolExecutor(threads, "torchdali-pyav", gpu.adopt_thread)

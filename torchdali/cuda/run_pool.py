@@ -1,4 +1,4 @@
-"""Shares runs of packets out between NVDEC, with a thread for each session, and PyAV."""
+"""Shares runs of packets out between the sessions of NVDEC and PyAV."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from torchdali.media.video.index import Video
 
 # Runs a session that helpers leave alone. With fewer, the engines idle while a core finishes.
 _RESERVE = 5
+_THREADS_A_SESSION = 2  # so that some read their packets while the others decode
 
 
 class _Waiting(NamedTuple):
@@ -38,7 +39,8 @@ class RunPool:
         self.gate = Gate()
         self._gpu, self._nvdec = gpu, nvdec
         sessions = nvdec.sessions if nvdec else 1
-        self._engines = ThreadPoolExecutor(sessions, "torchdali-nvdec", gpu.adopt_thread)
+        threads = _THREADS_A_SESSION * sessions
+        self._engines = ThreadPoolExecutor(threads, "torchdali-nvdec", gpu.adopt_thread)
         self._pyav = PyavDecoder(gpu, cores)
         self._waiting: deque[_Waiting] = deque()
         self._lock = threading.Lock()

@@ -95,4 +95,5 @@ def _loan_of(batch: Any, options: Options, as_made: list[torch.Tensor]) -> Loan:
         return Loan()
     tensors = tuple(one for one in leaves_of(batch, torch.Tensor, OBJECT_DEPTH) if one.is_cuda)
     is_finished = as_made and set(map(id, tensors)) == set(map(id, as_made))
-    return Loan(tensors, None if is_finished else options.gpu.mark())
+    # The GPU has no work from that event until the script goes on, which a sleep would delay.
+    return Loan(tensors, None if is_finished else options.gpu.mark(sleeps=False))

@@ -32,6 +32,7 @@ AHEAD = 2  # at least. Batches of images that take little memory go ahead until 
 # video is one engine's work, and a GPU has up to eight of those.
 _VIDEOS_AHEAD, _VIDEO_BYTES_AHEAD = 64, 3 << 29
 _VIDEOS_A_CORE = 4  # where that makes more, for the videos that PyAV decodes
+_MEMORY_A_VIDEO = 1 << 30  # a large GPU has more still, so that quick videos never run out
 # Further batches go ahead while slow files leave cores idle, in this share of the GPU's memory.
 _EXTRA_SHARE_OF_MEMORY = 1 / 32
 _TRIES = 3  # after which a batch is given up, so that a loop that catches the error still ends
@@ -55,7 +56,7 @@ def _share_of(job: Job, gpu: Gpu, cores: int, workers: int) -> float:
         return 1 / IMAGE_THREADS if joining.batches_that_fit(gpu, job.requests) else 1.0
     size = sum(len(clip) * clip.video.format.nbytes for clip in clips)
     videos = len({clip.video.identity for clip in clips})
-    ahead = max(_VIDEOS_AHEAD, _VIDEOS_A_CORE * cores)
+    ahead = max(_VIDEOS_AHEAD, _VIDEOS_A_CORE * cores, gpu.memory / _MEMORY_A_VIDEO)
     ahead *= 2 if workers else 1  # cores that help the engines take longer over a video
     return max(videos / ahead, size / _VIDEO_BYTES_AHEAD, 1 / VIDEO_THREADS)
 

@@ -29,6 +29,10 @@ class Task(Protocol):
     def library(self) -> str:
         """The module that does the decoding, which has to be the very one that the parent has."""
 
+    @property
+    def fits_the_block(self) -> bool:
+        """Whether it is known never to ask for more room than the block has."""
+
     def run(self, parent: Parent) -> Any: ...
 
 

@@ -55,6 +55,10 @@ class ImageTask(NamedTuple):
     def library(self) -> str:
         return "PIL"
 
+    @property
+    def fits_the_block(self) -> bool:
+        return False
+
     def run(self, parent: Parent) -> list[Picture | None]:
         formats = _set_up(self.setup)
         pictures: list[Picture | None] = []

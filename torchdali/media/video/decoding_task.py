@@ -52,6 +52,10 @@ class VideoTask(NamedTuple):
     def library(self) -> str:
         return LIBRARY
 
+    @property
+    def fits_the_block(self) -> bool:
+        return self.fields["format"].nbytes <= BLOCK_BYTES
+
     def run(self, parent: Parent) -> int | None:
         run = self._unpacked()
         try:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+import torchdali as td
 from tests import videos
 from torchdali.media.video import indexer, mpeg4, pyav
 from torchdali.media.video.index import UNREFERENCED, plan
@@ -47,6 +48,11 @@ def test_a_clip_takes_only_its_own_b_frames(data):
     video = index(str(data / "videos/mmaction_test.avi"))
     # The 34 I- and P-frames up to frame 99, and the B-frames 91 and 95.
     assert assert_sequential(video, [91, 95, 99]) == 36
+
+
+def test_a_video_for_one_clip_is_decoded_once(data, monkeypatch):
+    monkeypatch.delattr(indexer, "_reproduces")
+    assert len(td.Video((data / "videos/mmaction_test.avi").read_bytes())) == 164
 
 
 @hypothesis.settings(max_examples=40)

@@ -47,16 +47,18 @@ class _Frames(NamedTuple):
 
 
 def index(path: str) -> Video:
+    """For an index that is to be stored."""
     with demux.blamed_on(path), using(None):
         demux.checked_stamp(path)
-        video = index_of(Origin(path, path, sampled_stamp(path)))
+        video = index_of(Origin(path, path, sampled_stamp(path)), for_many_clips=True)
         content = whole_file(path)
         demux.checked_stamp(path, video.stamp)
         video.stamp = video.stamp._replace(content=content)
         return video
 
 
-def index_of(origin: Origin) -> Video:
+def index_of(origin: Origin, for_many_clips: bool = False) -> Video:
+    """`for_many_clips` is worth decoding the video twice more, if that makes each clip cheaper."""
     path = origin.name
     with demux.blamed_on(path):
         with demux.opened(origin) as stream:
@@ -93,7 +95,8 @@ def index_of(origin: Origin) -> Video:
             cacheable=origin.cacheable,
         )
         # FFmpeg times the fields of MPEG-4's B-frames by the first one that it has decoded.
-        if video.codec == "mpeg4" and plain and not (oddities or frames.is_interlaced):
+        is_regular = plain and not (oddities or frames.is_interlaced)
+        if for_many_clips and video.codec == "mpeg4" and is_regular:
             video = _skipping_b_frames(video, frames.checksums)
         return _verified(video, packets, frames.checksums) if frames.checksums else video
 

@@ -123,6 +123,13 @@ def host_library():
     return compiled.cached("libhost.so", emulation.build_library, *inputs)
 
 
+@pytest.fixture
+def emulated(monkeypatch, host_gpu):
+    """A `device` on which the GPU's path runs on the host, even where there is a GPU."""
+    emulation.emulate(monkeypatch, host_gpu)
+    return "cuda"
+
+
 @pytest.fixture(scope="session")
 def host_gpu(host_library):
     return emulation.HostGpu(Library(host_library))

@@ -8,7 +8,6 @@ from PIL import Image
 
 import torchdali as td
 from examples import action_recognition, imagenet, multi_crop, segmentation
-from tests import emulation
 from tests.helpers import assert_same, write_pictures
 from tests.processes import PYTHONPATH, ROOT, python, torchrun
 
@@ -41,10 +40,9 @@ def test_the_action_example_runs_to_its_end(capsys):
 
 
 @pytest.fixture
-def emulated(monkeypatch, host_gpu):
+def emulated(monkeypatch, emulated):
     """The GPU's path, with every tensor on the host."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    emulation.emulate(monkeypatch, host_gpu)
 
 
 def test_the_action_example_draws_its_predictions_for_the_users_export(tmp_path, emulated):

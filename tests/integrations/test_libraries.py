@@ -13,7 +13,6 @@ from torchvision import datasets, tv_tensors
 from torchvision.transforms import v2
 
 import torchdali as td
-from tests import emulation
 from tests.helpers import small, train_recipe, unzip
 from tests.integrations import styles
 from tests.integrations.common import (
@@ -43,13 +42,6 @@ def copy(source, target):
 @pytest.fixture
 def files(folder):
     return sorted(folder.glob("*/*"))
-
-
-@pytest.fixture
-def emulated(monkeypatch, host_gpu):
-    """For libraries that the GPU machine lacks."""
-    emulation.emulate(monkeypatch, host_gpu)
-    return "cuda"
 
 
 def test_voc(files, tmp_path, kernel_device):

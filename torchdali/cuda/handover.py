@@ -14,13 +14,13 @@ from torchdali.pipeline.result import Result
 
 
 class Loan(NamedTuple):
-    """A batch's tensors on the GPU, which are to be kept until the script asks for the next batch.
+    """A batch and its tensors on the GPU, which are kept until the script asks for the next.
 
     A prefetcher drops them as soon as it has queued its work, and they would be written again under
     that. By its next request it has made the current stream wait for its own.
     """
 
-    tensors: tuple[torch.Tensor, ...] = ()
+    kept: tuple[Any, ...] = ()
     collated: Any = None  # the event after any work that collating has queued on the current stream
 
     def wait(self) -> None:

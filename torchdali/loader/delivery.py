@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -11,10 +12,13 @@ from torchdali.cuda.handover import Loan, hand_over
 from torchdali.loader.bad_samples import BadSamples, Mended
 from torchdali.loader.checkpoint.progress import Tally
 from torchdali.loader.collate.on_batch import arrange, finish_on_batch
+from torchdali.loader.collate.ragged import list_collate
 from torchdali.loader.collate.stacking import Finished, format_images, place
-from torchdali.loader.job import OBJECT_DEPTH, Job, Mark, Plain
+from torchdali.loader.job import Job, Mark, Plain
 from torchdali.loader.options import Options
 from torchdali.loader.stats import Stats
+
+_ONLY_REGROUP = list, list_collate
 
 
 class Delivered(NamedTuple):
@@ -40,12 +44,11 @@ def deliver(
     stats.add(fetched.result)
     stats.add_recording(fetched.recording)
     bad_rows = bad_samples.count(fetched)
-    # A recorded `collate_fn` may work on the back end's tensors in place.
-    is_replayed = fetched.collated is not None and fetched.collated.calls
-    as_made = [] if is_replayed else [piece.pixels for piece in fetched.result.pieces]
+    pieces = [] if _may_work_in_place(fetched, options) else fetched.result.pieces
+    made = _memory_of(piece.pixels for piece in pieces)
     finished = _finish(fetched, options, bad_rows)
     mended = bad_samples.mend(fetched, finished, bad_rows)
-    return [_collate(one, finished, options, as_made) for one in mended]
+    return [_collate(one, finished, options, made) for one in mended]
 
 
 def deliver_unfilled(
@@ -58,7 +61,7 @@ def deliver_unfilled(
     bad_rows = [int(earlier.owners[slot]) for slot in earlier.result.failures]
     finished = _finish(earlier, options, bad_rows)
     bad_samples.keep_spare(earlier, finished, bad_rows)
-    return [_collate(one, finished, options, []) for one in bad_samples.filled()]
+    return [_collate(one, finished, options, set()) for one in bad_samples.filled()]
 
 
 def deliver_collated(batch: Any, options: Options, stats: Stats) -> Any:
@@ -78,22 +81,35 @@ def _finish(job: Job, options: Options, bad_rows: list[int]) -> Finished:
     return finished
 
 
-def _collate(
-    mended: Mended, finished: Finished, options: Options, as_made: list[torch.Tensor]
-) -> Delivered:
+def _collate(mended: Mended, finished: Finished, options: Options, made: set[int]) -> Delivered:
     batch = finished.collate(mended.samples)
-    loan = _loan_of(batch, options, as_made)
+    loan = _loan_of(batch, options, made)
     return Delivered(batch, len(mended.samples), mended.mark, mended.tally, loan)
 
 
-def _loan_of(batch: Any, options: Options, as_made: list[torch.Tensor]) -> Loan:
-    """Nothing has been queued for a batch whose tensors are those that the back end has made.
+def _may_work_in_place(job: Job, options: Options) -> bool:
+    """Whether code that is not ours gets the back end's tensors."""
+    if job.collated is not None:
+        return bool(job.rests or job.collated.calls)
+    return bool(job.rests) or not (options.placement.stacks or options.collate_fn in _ONLY_REGROUP)
+
+
+def _loan_of(batch: Any, options: Options, made: set[int]) -> Loan:
+    """`made` is the back end's memory, unless work may have been queued on it.
 
     A script that has asked for `move_all` or `batch_transform` knows that those use its stream.
     """
     if options.gpu is None or options.moves:
         return Loan()
-    tensors = tuple(one for one in leaves_of(batch, torch.Tensor, OBJECT_DEPTH) if one.is_cuda)
-    is_finished = as_made and set(map(id, tensors)) == set(map(id, as_made))
+    kind = options.gpu.device.type
+    tensors = [one for one in leaves_of(batch, torch.Tensor) if one.device.type == kind]
+    # A prefetcher may put its copies in the batch, in place of ours.
+    kept = batch, *tensors, *getattr(batch, "__dict__", {}).values()
+    if made and _memory_of(tensors) == made:
+        return Loan(kept)
     # The GPU has no work from that event until the script goes on, which a sleep would delay.
-    return Loan(tensors, None if is_finished else options.gpu.mark(sleeps=False))
+    return Loan(kept, options.gpu.mark(sleeps=False))
+
+
+def _memory_of(tensors: Iterable[torch.Tensor]) -> set[int]:
+    return {one.untyped_storage().data_ptr() for one in tensors if one.layout == torch.strided}

@@ -88,6 +88,7 @@ class GpuCollate:
         self._seed = seed
         self._position = 0
         self._stats = Stats()
+        self._kept: tuple[Any, ...] = ()  # of the latest batch's `Loan`
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         """Decode, transform and collate the samples of one batch."""
@@ -96,6 +97,7 @@ class GpuCollate:
                 "GpuCollate was called in a worker process, which cannot use CUDA. Pass "
                 "num_workers=0, or use torchdali.DataLoader, which splits the work."
             )
+        self._kept = ()
         if not samples:
             raise ValueError("GpuCollate got no samples.")
         device = options.current_device(self._device, self._decoder)
@@ -135,6 +137,7 @@ class GpuCollate:
         bad_samples.check_end()
         self._stats.add_batch(batches[0].size)
         batches[0].loan.wait()
+        self._kept = batches[0].loan.kept
         return batches[0].batch
 
     def stats(self) -> dict[str, Any]:

@@ -17,11 +17,11 @@ from tests import videos
 from tests.helpers import Deferring, as_is, load_all
 from tests.media.video.test_exactness import EVERY, REAL, choices
 from torchdali.io.member import Member
-from torchdali.media.video import indexer, pyav
+from torchdali.media.video import pyav
 from torchdali.media.video.clip import EncodedClip
 from torchdali.media.video.index import plan
 from torchdali.media.video.index_store import packed_index
-from torchdali.media.video.lone_videos import video_of
+from torchdali.media.video.lone_videos import video_at, video_of
 
 FORMS = ["member", "bytes"]
 
@@ -47,7 +47,7 @@ def clip_of(source, frames=(0,), name="clip.mp4"):
 def test_every_container_gives_the_planes_of_a_sequential_decode(request, made, tmp_path, name):
     path = str(request.getfixturevalue("data") / "videos" / name) if name in REAL else made(name)
     _, member, _ = in_tar(tmp_path / "shard.tar", [made("tiny.mp4"), path, made("tiny.mp4")])
-    frames, of_file = videos.sequential(path), indexer.index(path)
+    frames, of_file = videos.sequential(path), video_at(path)
     for video in (video_of(member, name), video_of(Path(path).read_bytes(), "no extension")):
         video.stamp, stamp = of_file.stamp, video.stamp
         assert packed_index(video) == packed_index(of_file)

@@ -55,7 +55,7 @@ def _why_pillow(path: str, image: Any) -> str | None:
 def inspect_video(store: IndexStore, decodes: bool, path: str) -> Verdict:
     try:
         with demux.blamed_on(path := os.path.join(os.getcwd(), path)):
-            video = store.current(path) or indexer.index(path)
+            video = store.current(path) or indexer.index(path, for_many_clips=False)
         if flaws := video.oddities & INCOMPLETE:
             usable = len(video.ticks) - len(video.lost_frames)
             return Verdict(bad=f"{flaws.description}; {counted(usable, 'frame')} can be used")

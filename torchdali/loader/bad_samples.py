@@ -102,7 +102,7 @@ class BadSamples:
     def mend(self, job: Job, finished: Finished, bad_rows: list[int]) -> list[Mended]:
         """The batches that are now complete. Only bad samples make that other than one."""
         good: Any = self.keep_spare(job, finished, bad_rows)
-        if job.collated is not None and not job.has_late_failure:
+        if job.collated is not None and not job.has_failed_since_collating:
             return [*self.filled(), Mended(job.collated, job.mark, self.tally)]
         if not good:
             if self._fills:
@@ -120,7 +120,7 @@ class BadSamples:
         """Gives the job's good samples, and keeps the first where a later batch may need it."""
         good = job.samples
         if job.collated is not None:
-            good = [] if job.has_late_failure else good
+            good = [] if job.has_failed_since_collating else good
         elif bad := set(bad_rows):
             good = [sample for row, sample in enumerate(good) if row not in bad]
         if good and self._fills:

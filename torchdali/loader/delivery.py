@@ -89,9 +89,11 @@ def _collate(mended: Mended, finished: Finished, options: Options, made: set[int
 
 def _may_work_in_place(job: Job, options: Options) -> bool:
     """Whether code that is not ours gets the back end's tensors."""
+    if job.rests:
+        return True
     if job.collated is not None:
-        return bool(job.rests or job.collated.calls)
-    return bool(job.rests) or not (options.placement.stacks or options.collate_fn in _ONLY_REGROUP)
+        return bool(job.collated.calls)
+    return not (options.placement.stacks or options.collate_fn in _ONLY_REGROUP)
 
 
 def _loan_of(batch: Any, options: Options, made: set[int]) -> Loan:

@@ -163,7 +163,7 @@ class Job:
         return len(self.samples) if self.collated is None else self.collated.fetched
 
     @property
-    def has_late_failure(self) -> bool:
+    def has_failed_since_collating(self) -> bool:
         """Whether it is collated, with an image that has failed since. That cannot be taken out."""
         return self.collated is not None and not self.result.failures.keys() <= self.collated.failed
 

@@ -47,6 +47,17 @@ def choices(count):
     return [np.arange(count), np.array([count - 1]), np.array([0]), *sparse]
 
 
+def assert_sequential(video, chosen):
+    """Returns the number of packets that the frames took."""
+    frames, packets = videos.sequential(video.path), 0
+    for run in plan(video, np.unique(chosen)):
+        planes = np.empty((len(run.frames), video.format.nbytes), np.uint8)
+        packets += pyav.decode(run, planes)
+        for number, own in zip(run.frames, planes, strict=True):
+            assert np.array_equal(own, videos.planes_of(frames[number])), number
+    return packets
+
+
 def test_the_list_has_every_real_video(data):
     found = {path.name for path in (data / "videos").iterdir()}
     assert found - {"SOURCES.md", "sample_audio_only.mp4"} == set(REAL)
@@ -60,11 +71,7 @@ def test_pyav_gives_the_planes_of_a_sequential_decode(path):
         times = np.sort([frame.time for frame in frames])
         np.testing.assert_allclose(video.timestamps, times - times[0], atol=1e-9)
     for chosen in choices(len(frames)):
-        for run in plan(video, chosen):
-            planes = np.empty((len(run.frames), video.format.nbytes), np.uint8)
-            pyav.decode(run, planes)
-            for number, own in zip(run.frames, planes, strict=True):
-                assert np.array_equal(own, videos.planes_of(frames[number])), number
+        assert_sequential(video, chosen)
 
 
 @pytest.mark.parametrize("name", ["open-gop.mp4", "b-frames.ts", "variable-rate.webm"])

@@ -11,22 +11,12 @@ from hypothesis import strategies as st
 
 import torchdali as td
 from tests import videos
+from tests.media.video.test_exactness import assert_sequential
 from torchdali.media.video import indexer, mpeg4, pyav
-from torchdali.media.video.index import UNREFERENCED, plan
+from torchdali.media.video.index import UNREFERENCED
 
 PACKED = ["mmaction_test.avi", "hmdb51_golf.avi", "hmdb51_shoot_bow.avi"]
 index = functools.cache(indexer.index)
-
-
-def assert_sequential(video, chosen):
-    """Returns the number of packets that the frames took."""
-    frames, packets = videos.sequential(video.path), 0
-    for run in plan(video, np.unique(chosen)):
-        planes = np.empty((len(run.frames), video.format.nbytes), np.uint8)
-        packets += pyav.decode(run, planes)
-        for number, own in zip(run.frames, planes, strict=True):
-            assert np.array_equal(own, videos.planes_of(frames[number])), number
-    return packets
 
 
 def skippable_frames(video):

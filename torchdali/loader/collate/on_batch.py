@@ -28,7 +28,7 @@ def arrange(job: Job, options: Options) -> None:
     finished, pieces = Finished(job, options), []
     owners = np.array(job.owners)
     bad_rows = owners[list(job.result.failures)]
-    arranged = [] if job.has_late_failure else job.arranged
+    arranged = [] if job.has_failed_since_collating else job.arranged
     for arrangement, parts, slots, is_even, tv_image in arranged:
         good = ~np.isin(owners[slots], bad_rows) | (job.collated is not None)
         if not len(parts := parts[good]):

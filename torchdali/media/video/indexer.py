@@ -46,11 +46,10 @@ class _Frames(NamedTuple):
     is_interlaced: bool = False
 
 
-def index(path: str) -> Video:
-    """For an index that is to be stored."""
+def index(path: str, for_many_clips: bool = True) -> Video:
     with demux.blamed_on(path), using(None):
         demux.checked_stamp(path)
-        video = index_of(Origin(path, path, sampled_stamp(path)), for_many_clips=True)
+        video = index_of(Origin(path, path, sampled_stamp(path)), for_many_clips)
         content = whole_file(path)
         demux.checked_stamp(path, video.stamp)
         video.stamp = video.stamp._replace(content=content)
